@@ -1,4 +1,4 @@
-//! The limits that all drains' calls share, and the order under each disruption budget.
+//! The limits that all drains' calls share, and which budget's lane each pod is in.
 
 use std::{
     collections::BTreeMap,
@@ -7,22 +7,22 @@ use std::{
 };
 
 use serde::Deserialize;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::sync::Semaphore;
 
+use super::budget_lane::Lane;
 use crate::{
     api::{LabelSelector, Meta, object},
     cluster::{ANY_VERSION, Client, ListParams},
     peer::leader::drain::pods::{Readiness, Resident},
-    util::{backoff::Backoff, recent::Recent, sync::lock},
+    util::{recent::Recent, sync::lock},
 };
 
 const LISTS_AT_ONCE: usize = 16;
 const EVICTIONS_AT_ONCE: usize = 64;
-/// Less than all, so that a pod under a budget, which goes one at a time, never waits behind thousands of others.
+/// Less than all, so that a pod under a budget, which waits for its turn, never waits behind thousands of others.
 const WITHOUT_A_BUDGET_AT_ONCE: usize = 48;
 const DELETIONS_AT_ONCE: usize = 32;
 const BUDGETS_VALID_FOR: Duration = Duration::from_secs(10);
-const SPENT: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(2));
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -43,26 +43,6 @@ type Budgets = BTreeMap<Option<String>, Vec<(String, LabelSelector)>>;
 /// The pods that the API server would answer alike: those of one readiness, under the budgets with these UIDs.
 type LaneKey = (Vec<String>, Readiness);
 
-/// Each eviction writes its budget's status, so several at once only conflict.
-#[derive(Default)]
-pub struct Lane {
-    refusals: u32,
-    retry_at: Option<Instant>,
-}
-
-impl Lane {
-    pub fn is_backing_off(&self) -> bool {
-        self.retry_at.is_some_and(|at| Instant::now() < at)
-    }
-
-    pub fn learn(&mut self, is_refused: bool) {
-        self.refusals = if is_refused { self.refusals.saturating_add(1) } else { 0 };
-        self.retry_at = is_refused.then(|| Instant::now() + SPENT.delay_after(self.refusals));
-    }
-}
-
-pub type SharedLane = Arc<tokio::sync::Mutex<Lane>>;
-
 pub struct EvictionQueue {
     pub lists: Semaphore,
     pub evictions: Semaphore,
@@ -70,7 +50,7 @@ pub struct EvictionQueue {
     /// Evictions that hang must not hold these up.
     pub deletions: Semaphore,
     budgets: Recent<(), Budgets>,
-    lanes: Mutex<BTreeMap<LaneKey, SharedLane>>,
+    lanes: Mutex<BTreeMap<LaneKey, Arc<Lane>>>,
 }
 
 impl Default for EvictionQueue {
@@ -92,7 +72,7 @@ impl EvictionQueue {
         &self,
         client: &Client,
         pods: &[&'a Resident],
-    ) -> (Vec<&'a Resident>, Vec<(SharedLane, Vec<&'a Resident>)>) {
+    ) -> (Vec<&'a Resident>, Vec<(Arc<Lane>, Vec<&'a Resident>)>) {
         let budgets = self.budgets.share((), Box::pin(list_budgets(client))).await;
         let mut free = Vec::new();
         let mut by_lane = BTreeMap::<LaneKey, Vec<_>>::new();
@@ -112,9 +92,9 @@ impl EvictionQueue {
 
     pub fn forget_old(&self) {
         self.budgets.forget_old();
-        let is_recent = |lane: &Lane| lane.retry_at.is_some_and(|at| at.elapsed() < BUDGETS_VALID_FOR);
+        let is_recent = |lane: &Lane| lane.retry_at().is_some_and(|at| at.elapsed() < BUDGETS_VALID_FOR);
         lock(&self.lanes).retain(|_, lane| {
-            Arc::strong_count(lane) > 1 || lane.try_lock().is_ok_and(|lane| is_recent(&lane))
+            Arc::strong_count(lane) > 1 || is_recent(lane)
         });
     }
 }

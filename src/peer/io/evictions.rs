@@ -9,7 +9,7 @@ use futures_util::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{eviction_queue::SharedLane, executor::Executor};
+use super::{budget_lane::Lane, executor::Executor};
 use crate::{
     peer::leader::{
         drain::{
@@ -101,17 +101,19 @@ impl RunningRound<'_> {
         self.note(pod, self.request_eviction(pod).await);
     }
 
-    async fn evict_in_lane(&self, lane: &SharedLane, pods: &[&Resident]) {
+    async fn evict_in_lane(&self, lane: &Lane, pods: &[&Resident]) {
         for pod in pods {
-            let mut lane = lane.lock().await;
-            if lane.is_backing_off() {
-                self.note(pod, Ok(Outcome::Protected));
-                continue;
-            }
-            let outcome = self.request_eviction(pod).await;
-            lane.learn(matches!(outcome, Ok(Outcome::Protected)));
-            self.note(pod, outcome);
+            self.note(pod, lane.in_turn(self.ask_the_budget(lane, pod)).await);
         }
+    }
+
+    async fn ask_the_budget(&self, lane: &Lane, pod: &Resident) -> Result<Outcome, OperationError> {
+        if lane.retry_at().is_some_and(|at| Instant::now() < at) {
+            return Ok(Outcome::Protected);
+        }
+        let outcome = self.request_eviction(pod).await;
+        lane.learn(matches!(outcome, Ok(Outcome::Protected)));
+        outcome
     }
 
     async fn request_eviction(&self, pod: &Resident) -> Result<Outcome, OperationError> {

@@ -5,6 +5,7 @@
 
 mod audit;
 mod blockers;
+mod budget_lane;
 mod calls;
 pub mod claims;
 pub mod cordon;
