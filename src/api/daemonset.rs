@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Labels, Meta, Node, NodeTerms, object, taint::Toleration};
+use super::{Labels, Meta, Node, node_terms::Affinity, object, taint::Toleration};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -33,19 +33,6 @@ struct Placement {
     tolerations: Vec<Toleration>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Affinity {
-    node_affinity: NodeAffinity,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    required: Option<NodeTerms>,
-}
-
 impl DaemonSet {
     /// Whether its node name, node selector and required affinity all pick this node.
     pub fn selects(&self, node: &Node) -> bool {
@@ -53,12 +40,7 @@ impl DaemonSet {
         let placement = &self.spec.template.spec;
         placement.node_name.as_ref().is_none_or(|only| only == name)
             && labels.contains_all(&placement.node_selector)
-            && placement
-                .affinity
-                .node_affinity
-                .required
-                .as_ref()
-                .is_none_or(|terms| terms.admit(name, labels))
+            && placement.affinity.required().is_none_or(|terms| terms.admit(name, labels))
     }
 
     pub fn tolerations(&self) -> &[Toleration] {

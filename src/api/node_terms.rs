@@ -5,9 +5,30 @@ use serde::Deserialize;
 use super::{Labels, Selector, Term, object::null_as_empty};
 
 const NAME_FIELD: &str = "metadata.name";
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// Label keys with these endings are shared by a whole zone or more.
 const WIDE_KEYS: [&str; 6] =
     ["zone", "zone-id", "region", "/location", "kubernetes.io/os", "kubernetes.io/arch"];
+
+/// A pod's.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<NodeTerms>,
+}
+
+impl Affinity {
+    pub fn required(&self) -> Option<&NodeTerms> {
+        self.node_affinity.required.as_ref()
+    }
+}
 
 /// Kubernetes' `NodeSelector`: a node fits if it fits any term.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -59,6 +80,12 @@ impl NodeTerms {
             || self.node_selector_terms.windows(2).any(|pair| values(&pair[0]) != values(&pair[1]))
     }
 
+    /// Whether every alternative names the same single node.
+    pub fn names_one_node(&self) -> bool {
+        let named: Vec<_> = self.node_selector_terms.iter().map(NodeTerm::named_node).collect();
+        named.first().is_some_and(|first| first.is_some() && named.iter().all(|other| other == first))
+    }
+
     /// Whether this node's name is among the values that it lists.
     pub fn names(&self, name: &str) -> bool {
         self.narrow_terms().flat_map(Term::values).any(|value| value == name)
@@ -76,6 +103,11 @@ impl NodeTerms {
 impl NodeTerm {
     fn conditions(&self) -> impl Iterator<Item = &Term> {
         self.match_expressions.terms().iter().chain(self.match_fields.terms())
+    }
+
+    fn named_node(&self) -> Option<&String> {
+        let on_a_host = |term: &&Term| term.is_on_name() || term.key() == HOSTNAME_LABEL;
+        self.narrow_conditions().filter(on_a_host).find(|term| term.values().len() == 1)?.values().first()
     }
 
     fn narrow_conditions(&self) -> impl Iterator<Item = &Term> {

@@ -1,9 +1,11 @@
 //! A Pod as it is read, and the little of it that the agent keeps.
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use super::{ConditionStatus, Labels, Meta, Toleration, node::Condition, object};
+use super::{
+    ConditionStatus, Labels, Meta, NodeTerms, Toleration, node::Condition, node_terms::Affinity, object,
+};
 use crate::util::text::clip;
 
 #[derive(Debug, Default, Deserialize)]
@@ -19,17 +21,33 @@ object!(Pod, "", "pods");
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: String,
-    pub node_selector: NodeSelector,
+    node_selector: NodeSelector,
+    #[serde(deserialize_with = "affinity_if_known")]
+    affinity: Affinity,
     pub tolerations: Vec<Toleration>,
     pub priority: i32,
     pub termination_grace_period_seconds: Option<i64>,
     pub volumes: Vec<PodVolume>,
 }
 
+impl PodSpec {
+    /// Whether it names the only node on which it can run.
+    pub fn names_one_node(&self) -> bool {
+        self.node_selector.hostname.is_some()
+            || self.affinity.required().is_some_and(NodeTerms::names_one_node)
+    }
+}
+
+/// An operator that a later Kubernetes adds must not make the whole pod unreadable.
+fn affinity_if_known<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Affinity, D::Error> {
+    let affinity = serde_json::Value::deserialize(deserializer)?;
+    Ok(Affinity::deserialize(affinity).unwrap_or_default())
+}
+
 #[derive(Debug, Default, Deserialize)]
-pub struct NodeSelector {
+struct NodeSelector {
     #[serde(rename = "kubernetes.io/hostname")]
-    pub hostname: Option<String>,
+    hostname: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -159,6 +177,31 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_pod_names_one_node_only_if_every_alternative_of_its_affinity_does() {
+        let term =
+            |key, operator, values: &[&str]| json!([{"key": key, "operator": operator, "values": values}]);
+        let host =
+            |operator, values| json!({"matchExpressions": term("kubernetes.io/hostname", operator, values)});
+        let pool = json!({"matchExpressions": term("pool", "In", &["a"])});
+        for (terms, expected) in [
+            (json!([host("In", &["a"])]), true),
+            (json!([{"matchFields": term("metadata.name", "In", &["a"])}, host("In", &["a"])]), true),
+            (json!([host("In", &["a", "b"])]), false),
+            (json!([host("In", &["a"]), host("In", &["b"])]), false),
+            (json!([host("In", &["a"]), pool]), false),
+            (json!([host("NotIn", &["a"])]), false),
+            (json!([host("OfALaterRelease", &["a"])]), false),
+            (json!([pool]), false),
+            (json!([]), false),
+        ] {
+            let required =
+                json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+            let spec = PodSpec::deserialize(json!({"affinity": {"nodeAffinity": required}})).unwrap();
+            assert_eq!(spec.names_one_node(), expected, "{terms}");
+        }
+    }
 
     #[test]
     fn only_the_ready_condition_makes_a_pod_ready() {

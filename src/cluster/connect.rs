@@ -69,6 +69,11 @@ pub fn clients(Login { mut config, servers }: Login) -> Result<Clients, ConnectE
         config.tls_server_name.clone().filter(|name| !name.is_empty()).map(ServerName::try_from);
     let server_name = server_name.transpose().map_err(|_| ConnectError::ParseServerName)?;
     let auth = config.auth_layer().map_err(unusable)?;
+    // kube runs a plugin once for a certificate and once for a token, and hides a failure of the first run.
+    let is_anonymous = auth.is_none() && token.is_none() && !tls.client_auth_cert_resolver.has_certs();
+    if is_anonymous && config.auth_info.exec.is_some() {
+        return Err(ConnectError::PluginGaveNothing);
+    }
     let headers = config.extra_headers_layer().map_err(unusable)?;
     let patience = if servers.len() > 1 { CONNECT_TO_ONE_OF_SEVERAL } else { CONNECT };
 

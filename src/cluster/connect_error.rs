@@ -34,6 +34,8 @@ pub enum ConnectError {
     ReadToken(PathBuf, TokenError),
     #[error("{}", describe_credentials(.0))]
     UseCredentials(Box<kube::Error>),
+    #[error("the kubeconfig's exec plugin gave neither a token nor a certificate")]
+    PluginGaveNothing,
     #[error("the kubeconfig's tls-server-name is no host name")]
     ParseServerName,
     #[error("{0} is no http://, https:// or socks5:// URL")]

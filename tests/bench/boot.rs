@@ -77,6 +77,7 @@ fn writes(document: &str, taints: &[&str]) -> f64 {
     let requests = site.audit(&site.identity.user);
     let writes: Vec<_> = requests.iter().filter(|request| request.is_write()).collect();
     note("Events", count(writes.iter().filter(|write| write.resource == "events").count()), "");
+    note("conflicts", count(writes.iter().filter(|write| write.code == 409).count()), "");
     note("reads", count(requests.len() - writes.len()), "");
     count(writes.len())
 }

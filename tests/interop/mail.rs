@@ -92,6 +92,8 @@ fn a_password_goes_neither_in_clear_text_nor_to_an_untrusted_server() {
     let said = untrusted.send_trusting("other.crt", LOGIN, "to=a@example.com").unwrap_err();
     assert!(said.contains("certificate"), "{said}");
     assert!(plain.events("tls").is_empty() && untrusted.events("tls").is_empty());
+    untrusted.send_trusting("other.crt", LOGIN, "to=a@example.com&skiptlsverify=yes").unwrap();
+    assert_eq!(untrusted.events("login"), [json!({"login": "ops", "tls": true})]);
 }
 
 #[test]

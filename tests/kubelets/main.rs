@@ -10,6 +10,7 @@ mod cluster;
 mod drain;
 mod failover;
 mod gate;
+mod getting_started;
 mod reboot_units;
 mod systemd;
 mod uninstall;

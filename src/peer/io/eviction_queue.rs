@@ -93,9 +93,7 @@ impl EvictionQueue {
     pub fn forget_old(&self) {
         self.budgets.forget_old();
         let is_recent = |lane: &Lane| lane.retry_at().is_some_and(|at| at.elapsed() < BUDGETS_VALID_FOR);
-        lock(&self.lanes).retain(|_, lane| {
-            Arc::strong_count(lane) > 1 || is_recent(lane)
-        });
+        lock(&self.lanes).retain(|_, lane| Arc::strong_count(lane) > 1 || is_recent(lane));
     }
 }
 

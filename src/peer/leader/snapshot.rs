@@ -62,6 +62,14 @@ impl<'a> Snapshot<'a> {
         self.overrides.work.value()?.reboot(&node.uid, &node.boot)
     }
 
+    /// The person's order that this cause of a drain stems from, if there is one.
+    pub fn order_for(&self, cause: &Cause, node: &NodeView) -> Option<&'a WorkOrder> {
+        match cause {
+            &Cause::REBOOT => self.reboot_order(node),
+            _ => self.maintenance(node).filter(|_| cause.is_maintenance()),
+        }
+    }
+
     /// Whether it is in maintenance and empty. Orders that cannot be read end no maintenance.
     pub fn is_hands_off(&self, node: &NodeView) -> bool {
         let is_ordered = || self.maintenance(node).is_some() || self.overrides.work == Found::Unreadable;

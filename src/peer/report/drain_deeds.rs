@@ -23,10 +23,7 @@ pub fn changed(
     snapshot: &Snapshot,
 ) -> Option<ActionEvent> {
     let cause = &record.cause;
-    let order = snapshot.nodes.items.get(node).and_then(|view| match cause {
-        &Cause::REBOOT => snapshot.reboot_order(view),
-        _ => snapshot.maintenance(view).filter(|_| cause.is_maintenance()),
-    });
+    let order = snapshot.nodes.items.get(node).and_then(|view| snapshot.order_for(cause, view));
     let ordered = order.map(|order| format!(", {order}")).unwrap_or_default();
     let with_evidence = |event: ActionEvent| match (order, cause) {
         (Some(order), _) => event.on_word_of(&order.by),

@@ -194,6 +194,18 @@ fn the_severity_is_the_priority_unless_the_url_has_one_and_the_forks_options_are
 }
 
 #[test]
+fn a_certificate_for_another_name_is_refused_unless_the_url_says_not_to_verify_it() {
+    let service = StandIn::start();
+    for (scheme, option) in [("ntfy", "disabletlsverification"), ("gotify", "insecureskipverify")] {
+        let url = |value| format!("{scheme}://other.example/SeCrEt?{option}={value}");
+        service.run(&url("no")).exits(1).says(&["certificate"]);
+        assert_eq!(service.take().len(), 0);
+        service.run(&url("yes")).exits(0);
+        assert_eq!(service.take().len(), 1);
+    }
+}
+
+#[test]
 fn gotify_gets_its_token_in_the_query() {
     let url = "gotify://own.example:8443/push/SeCrEt.x/?priority=8&title=Nodes";
     let body = StandIn::start().json(url, "POST own.example:8443/push/message?token=SeCrEt.x");

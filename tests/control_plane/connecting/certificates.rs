@@ -49,8 +49,8 @@ impl Trusting {
     fn agent_with_plugin(&self) -> AgentBuilder {
         let plugin = json!({
             "apiVersion": "client.authentication.k8s.io/v1",
-            "command": "/bin/cat",
-            "args": [self.directory.path().join("credential")],
+            "command": "/bin/sh",
+            "args": ["-c", r#"cd "$0" && ! /bin/rm fail-once 2>/dev/null && /bin/cat credential"#, self.directory.path()],
             "interactiveMode": "Never",
         });
         let kubeconfig =
@@ -90,11 +90,18 @@ fn a_plugins_certificate_is_renewed_before_it_ends_and_when_it_is_refused() {
     site.plugin_gives(&json!({"token": "revoked"}));
     let agent = site.agent_with_plugin().spawn();
     agent.wait_log("401");
-    // A client runs the plugin once for its certificate and once for its token, so the kind must stay the same.
-    let third = site.plane.identity("third", &gate_rules());
-    site.plugin_gives(&json!({"token": third.token()}));
+    site.plugin_gives(&site.certificate("third", end + secs(3600)));
     site.gate_follows(true);
-    assert!(site.has_patched(&third.user));
+    assert!(site.has_patched("third"));
+}
+
+#[test]
+fn a_plugin_that_fails_once_leaves_no_agent_without_credentials() {
+    let site = Trusting::start();
+    site.plugin_gives(&site.certificate("first", Timestamp::now() + secs(3600)));
+    fs::write(site.directory.path().join("fail-once"), "").unwrap();
+    let agent = site.agent_with_plugin().spawn();
+    agent.wait_log("gave neither a token nor a certificate");
 }
 
 #[test]

@@ -290,6 +290,19 @@ fn a_spent_budget_is_asked_about_for_one_pod_at_a_time_and_still_lets_an_unready
 }
 
 #[test]
+fn a_record_that_cannot_be_read_is_left_and_costs_no_pod_its_grace_before_a_certain_end() {
+    let cluster = Cluster::start();
+    let _heartbeat = cluster.live("n1");
+    let web = cluster.running("n1", "web", json!({"terminationGracePeriodSeconds": 1}));
+    cluster.annotate("n1", "node-warden/drain", Some(r#"{"v": 99}"#));
+    let _leader = cluster.peer("a").arg("--drain").start();
+    cluster.leads("a");
+    cluster.notify("n1", Some(json!({"kind": "spot", "deadline": Timestamp::now() + secs(10)})));
+    is_evicted(&web);
+    assert_eq!(cluster.annotation("n1", "node-warden/drain"), Some(json!({"v": 99})));
+}
+
+#[test]
 fn a_namespace_that_is_being_deleted_is_no_missing_permission() {
     let cluster = Cluster::start();
     let _heartbeat = cluster.live("n1");

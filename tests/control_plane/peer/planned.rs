@@ -171,6 +171,21 @@ fn a_dry_run_grants_nothing_and_a_node_whose_agent_cannot_write_is_not_drained()
 }
 
 #[test]
+fn an_agent_that_may_reboot_writes_nothing_while_it_waits() {
+    let cluster = Cluster::start();
+    let machine = RebootingMachine::start(&cluster, "n1");
+    machine.need_a_reboot();
+    cluster.event("n1", "RebootRequired");
+    let writes = || {
+        let is_the_agents = |entry: &AuditEntry| entry.is_write() && entry.resource != "leases";
+        cluster.audit("admin").into_iter().filter(is_the_agents).count()
+    };
+    let before = writes();
+    assert!(before > 0);
+    holds_for(secs(3), "no write in fifteen of its intervals", || writes() == before);
+}
+
+#[test]
 fn a_control_plane_node_waits_for_the_others_etcd_and_a_drain_spares_a_pod_that_comes_to_block() {
     let cluster = Cluster::start();
     let _spare = cluster.spare();

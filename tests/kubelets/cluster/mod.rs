@@ -24,6 +24,7 @@ use std::time::Duration;
 
 pub use cgroups::Caps;
 pub use host::Host;
+pub use images::BUSYBOX;
 pub use machine::Machine;
 pub use network::Network;
 use plane::ControlPlane;
@@ -204,17 +205,23 @@ impl Cluster {
         self.shell(&format!("kubectl apply -k '{}'", overlay.path().display()));
     }
 
+    /// A file of chart values that every install on these machines needs.
+    pub fn boot_values(&self) -> PathBuf {
+        let (volume, mount) = boot_volume();
+        let boot = json!({"extraArgs": [PROCFS], "extraVolumes": [volume], "extraVolumeMounts": [mount]});
+        let path = self.directory().join("boot.json");
+        fs::write(&path, json!({"agent": boot, "peers": boot}).to_string()).unwrap();
+        path
+    }
+
     /// Installs or upgrades the chart, and waits for its pods.
     #[track_caller]
     pub fn helm(&self, values: &Value) {
-        let (volume, mount) = boot_volume();
-        let boot = json!({"extraArgs": [PROCFS], "extraVolumes": [volume], "extraVolumeMounts": [mount]});
-        let [base, chosen] = ["boot.json", "values.json"].map(|name| self.directory().join(name));
-        fs::write(&base, json!({"agent": boot, "peers": boot}).to_string()).unwrap();
+        let chosen = self.directory().join("values.json");
         fs::write(&chosen, values.to_string()).unwrap();
         self.shell(&format!(
             "helm upgrade --install node-warden daemonset/chart -n kube-system -f '{}' -f '{}'",
-            base.display(),
+            self.boot_values().display(),
             chosen.display()
         ));
         self.await_rollout();

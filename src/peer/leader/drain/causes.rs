@@ -89,10 +89,7 @@ impl DrainRules<'_> {
 
     /// Whether a person has ordered this work after the record was written.
     pub(super) fn is_ordered_anew(&self, cause: &Cause, record: &DrainRecord) -> bool {
-        let order = match cause {
-            &Cause::REBOOT => self.snapshot.reboot_order(self.node),
-            _ => self.snapshot.maintenance(self.node).filter(|_| cause.is_maintenance()),
-        };
+        let order = self.snapshot.order_for(cause, self.node);
         order.is_some_and(|order| whole_seconds(order.at) > record.since)
     }
 

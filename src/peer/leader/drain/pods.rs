@@ -94,7 +94,7 @@ pub enum LeaveReason {
     DoNotDisrupt,
     #[error("its volume is pinned to the node")]
     PinnedVolume,
-    #[error("it selects this node by its host name")]
+    #[error("it selects this node by name")]
     SelectsNode,
     #[error("its Job would lose its work")]
     Job,
@@ -158,7 +158,7 @@ impl Resident {
         };
         let workload = Workload::of(meta);
         let spares = orders.leaves() >= Leaves::Irreplaceable;
-        let is_pinned = pod.spec.node_selector.hostname.is_some();
+        let is_pinned = pod.spec.names_one_node();
         let is_of_a_job = workload.as_ref().is_some_and(|workload| workload.kind == "Job");
         let has_come_back = workload.is_some() && has_ignored_the_cordon(&pod, orders.began);
         let standing = match meta.deletion_timestamp {

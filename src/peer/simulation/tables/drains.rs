@@ -45,6 +45,10 @@ fn an_optional_drain_never_overrides_a_budget_and_has_a_way_out() {
             ),
             ("maintenance 6100", "Begin@6000 Evict@6003 Finish@6005"),
             ("budget maintenance=1000 1900", "Begin@0 TimeOut@900 Begin@1800"),
+            (
+                "budget maintenance=1000 1000 reclaimed 1130",
+                "Begin@0 TimeOut@900 Begin@1000 Override@1085 Finish@1087",
+            ),
             ("maintenance=100 200 loses-power powered-on 2000", "Begin@0 Evict@3 Finish@5 End@244"),
             ("maintenance=100 10 loses-power powered-on 2000", "Begin@0 Evict@3 Finish@5"),
         ],
