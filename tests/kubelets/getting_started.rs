@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::cluster::{BUSYBOX, Cluster};
+use crate::cluster::{BUSYBOX, Cluster, has_ready_condition};
 use crate::support::*;
 
 const GUIDE: &str = include_str!("../../docs/start/getting-started.md");
@@ -70,7 +70,13 @@ fn each_step_prints_its_sample() {
                 cluster.machine(name).power_off();
                 name.clone_into(&mut node);
             }
-            ["docker", "start", name] => cluster.machine(name).power_on(),
+            ["docker", "start", name] => {
+                cluster.await_that("the pod to run on the other worker", || {
+                    let pod = cluster.try_get("/api/v1/namespaces/default/pods/web-0").unwrap_or_default();
+                    pod["spec"]["nodeName"] != name && has_ready_condition(&pod)
+                });
+                cluster.machine(name).power_on();
+            }
             _ => {}
         }
     }
