@@ -8,6 +8,7 @@ use std::{
 
 use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
+use textwrap::core::display_width;
 
 use crate::util::{failure::Failure, text::printable};
 
@@ -118,9 +119,18 @@ impl Page {
 
     /// Replaces the screen with as much of the page's top as fits.
     pub fn redraw(&self, rows: usize) -> Result<Reader, Failure> {
-        let lines: Vec<_> = self.text.lines().take(rows.saturating_sub(1)).collect();
-        // Wrapping is off meanwhile, so that long lines do not push the top off the screen.
-        write_out(format!("\x1b[H\x1b[2J\x1b[?7l{}\n\x1b[?7h", lines.join("\n")).as_bytes())
+        let top = self.top(rows.saturating_sub(1), screen_columns().unwrap_or(usize::MAX));
+        write_out(format!("\x1b[H\x1b[2J{}\n", top.join("\n")).as_bytes())
+    }
+
+    /// The terminal wraps a long line, which then takes several rows.
+    fn top(&self, rows: usize, columns: usize) -> Vec<&str> {
+        let mut used = 0;
+        let fits = |line: &&str| {
+            used += display_width(line).div_ceil(columns).max(1);
+            used <= rows
+        };
+        self.text.lines().take_while(fits).collect()
     }
 }
 
@@ -149,8 +159,29 @@ pub fn write_out(bytes: &[u8]) -> Result<Reader, Failure> {
 }
 
 #[cfg(test)]
+impl Page {
+    pub fn without_colour() -> Self {
+        Self { colour: false, ..Self::new() }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_top_counts_the_rows_of_wrapped_lines_and_no_colour() {
+        let mut page = Page { colour: true, ..Page::new() };
+        page.put(Tone::Bad, "12345").line("");
+        for line in ["", "123456", "last"] {
+            page.line(line);
+        }
+        assert_eq!([3, 4, 5].map(|rows| page.top(rows, 5).len()), [2, 3, 4]);
+    }
 
     #[test]
     fn json_keeps_its_meaning_and_holds_no_control_character() {

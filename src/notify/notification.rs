@@ -43,7 +43,7 @@ pub enum NotificationKind {
     ClaimDeleted,
     /// A storm or a claim storm starts, or comes to block other failure domains.
     StormStarted,
-    /// It ends.
+    /// No storm of either kind is left.
     StormEnded,
     /// A machine is powered off.
     PoweredOff,

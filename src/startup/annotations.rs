@@ -36,8 +36,12 @@ impl Stored for HookAnnotation {
 
 /// The timeout has been reported.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct TimedOut {
     pub at: Timestamp,
+    /// Its end has yet to be told. That outlasts a reboot, which is the usual remedy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unresolved: bool,
 }
 
 impl Stored for TimedOut {

@@ -9,7 +9,7 @@
 {{- end }}
 --interval={{ .Values.interval }}
 --log-format={{ .Values.logFormat }}
-{{- if .Values.notify.secret }}
+{{- if or .Values.notify.secret (ne .Values.notify.format "json") }}
 --notify-format={{ .Values.notify.format }}
 {{- end }}
 {{- with .Values.notify.level }}
@@ -162,7 +162,7 @@
 {{- end }}
 {{- end }}
 
-{{/* A role's whole command line, as a YAML list. A query can have several lines, so those are added apart. */}}
+{{/* A role's command line but for extraArgs, as a YAML list. A query can have several lines, so those are added apart. */}}
 {{- define "node-warden.args" }}
 {{- $isPeer := eq .role "peer" }}
 {{- $all := .root.Values }}
@@ -179,7 +179,7 @@
 {{- $args = append $args (print "--blocking-query=" .) }}
 {{- end }}
 {{- end }}
-{{- concat $args $own.extraArgs | toYaml }}
+{{- toYaml $args }}
 {{- end }}
 
 {{/* The same as the lines of a unit's file of variables. The unit has its own paths. */}}

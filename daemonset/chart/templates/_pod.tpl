@@ -46,7 +46,7 @@ spec:
     image: {{ $own.image | default $image | quote }}
     imagePullPolicy: {{ $all.image.pullPolicy }}
     args:
-    {{- include "node-warden.args" . | nindent 4 }}
+    {{- concat (include "node-warden.args" . | fromYamlArray) $own.extraArgs | toYaml | nindent 4 }}
     env:
     - name: NODE_NAME
       valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

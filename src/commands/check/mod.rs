@@ -58,7 +58,7 @@ pub async fn run(settings: &CheckSettings) -> Result<ExitCode, Failure> {
     Ok(if findings.would_hurt() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Returns whether anything is installed.
+/// Returns false if nothing is installed.
 async fn what_is_installed(
     check: &CheckSettings,
     page: &mut Page,
@@ -68,7 +68,12 @@ async fn what_is_installed(
     let client = &connect(access).await?;
     let workloads = match installed::find(client, access, findings).await {
         Err(error) if error.code() != Some(403) => return Err(error.into()),
-        found => findings.read("what is installed", found).unwrap_or_default(),
+        found => findings.read("what is installed", found),
+    };
+    // The caller is no agent, so the default flags would only find permissions that it lacks.
+    let Some(workloads) = workloads else {
+        someone_leads(client, &check.agent, findings).await;
+        return Ok(true);
     };
     let on_hosts = installed::on_hosts(client, access).await.unwrap_or_else(|error| {
         findings.warning(

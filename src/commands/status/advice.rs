@@ -6,7 +6,7 @@ use super::{
     events::EventRow,
     gate_row::GateSummary,
     report::{LeaderRow, Report},
-    row::Row,
+    row::{Row, Work},
 };
 use crate::{
     api::{
@@ -59,6 +59,13 @@ pub fn on(row: &Row, report: &Report, events: &[EventRow], stranded_claims: &[St
         }
     }
     advice.extend(row.waiting.iter().filter_map(|entry| on_refusal(entry, row)));
+    if leader.is_some_and(|leader| leader.node.is_none()) {
+        advice.push(
+            "Find out why no peer leads: kubectl get pods -A -l app.kubernetes.io/component=peer, or systemctl \
+             status node-warden-peer"
+                .to_owned(),
+        );
+    }
     let is_leaderless = leader.is_none_or(|leader| leader.node.is_none());
     match &row.out_of_service {
         Some(out) if is_leaderless || !out.by_node_warden => advice.push(untaint(name)),
@@ -88,20 +95,25 @@ pub fn on(row: &Row, report: &Report, events: &[EventRow], stranded_claims: &[St
 /// "Nothing" is said only when the page shows no trouble at all.
 fn for_lack_of_other(row: &Row, report: &Report, events: &[EventRow], agent: &str) -> String {
     // No later Event says that these are over.
-    let lasts =
-        |event: &&EventRow| matches!(&*event.reason, "ConfigBroken" | "WrongTarget" | "GateContested");
+    let lasts = |event: &&EventRow| {
+        matches!(&*event.reason, "ConfigBroken" | "GateContested" | "ProofDisproved" | "WrongTarget")
+    };
     let failure = events.last().filter(|event| event.r#type == "Warning").or(events.iter().rfind(lasts));
-    let has_no_leader = report.leader.as_ref().is_some_and(|leader| leader.node.is_none());
     match (row.waiting.first(), failure) {
         (Some(entry), _) if entry.due.is_some() => "Wait: the leader goes on by itself.".to_owned(),
         (Some(entry), _) => {
             format!("Look up {} under Refusals in the manual's reference.", entry.reason.name())
         }
+        (None, Some(event)) if event.reason == "ProofDisproved" => {
+            "A pod may have run twice, so check its data. Then see that the fence file points at this machine.".to_owned()
+        }
+        (None, Some(event)) if event.reason == "WrongTarget" => format!(
+            "If the warning above still names it, point the fence file at this machine. If it does so already: \
+             node-warden trust {}",
+            row.name
+        ),
         (None, Some(event)) => {
             format!("See whether the warning {} still holds. The agent's log tells: {agent}.", event.reason)
-        }
-        _ if has_no_leader => {
-            "Find out why no peer leads: kubectl get pods -A -l app.kubernetes.io/component=peer".to_owned()
         }
         _ if report.pause.is_some() || report.storm.is_some() || !report.warnings.is_empty() => {
             "This node is well, but see the lines under Leader.".to_owned()
@@ -211,6 +223,9 @@ fn on_a_machine_that_is_down(row: &Row) -> String {
         )
     } else if row.out_of_service.as_ref().is_some_and(|out| out.is_booting) || was_powered_on {
         "It is booting. If its kubelet does not come back, look at its console.".to_owned()
+    } else if row.out_of_service.as_ref().is_some_and(|out| out.proof.is_none()) {
+        "Nothing shows that the machine is off, so look at it. Start it, or mend its network or its kubelet."
+            .to_owned()
     } else {
         "Start the machine again.".to_owned()
     }
@@ -222,12 +237,17 @@ fn on_refusal(SummaryEntry { node, reason, .. }: &SummaryEntry, row: &Row) -> Op
     // An uncordon would only be undone.
     let is_going = row.drain.as_ref().is_some_and(Cause::is_certain);
     Some(match reason {
-        RefusalReason::DrainBlocked if is_going => {
-            "Its machine is going. Make room for its pods, or mend their budgets: kubectl get pdb -A"
+        RefusalReason::DrainBlocked | RefusalReason::Draining | RefusalReason::HookWaiting if is_going => {
+            "Its machine is going. If its pods stay, make room for them, or mend their budgets: kubectl get pdb -A"
                 .to_owned()
         }
         RefusalReason::Cordoned if is_going => {
             "Nothing: it stays cordoned until its machine has gone.".to_owned()
+        }
+        RefusalReason::Rebooting | RefusalReason::PlannedReboot | RefusalReason::Watching
+            if row.work() == Some(Work::Rebooting) =>
+        {
+            "Wait: it is being rebooted, and is put back once it returns.".to_owned()
         }
         RefusalReason::NoProof
         | RefusalReason::NoWitness

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use strum::VariantArray;
 
 use super::{
     advice,
     gate_row::GateRow,
     report::{LeaderRow, MarkedClaim, Report},
-    row::{OutOfService, Row},
+    row::{OutOfService, Row, Work},
 };
 use crate::{
     commands::{
@@ -68,20 +69,16 @@ pub fn show(page: &mut Page, report: &Report, wide: bool, now: Timestamp) {
 }
 
 fn troubles(rows: &[Row]) -> (Tone, String) {
-    let count = |what: &str, is_meant: fn(&Row) -> bool| {
+    let count = |what: &str, is_meant: &dyn Fn(&Row) -> bool| {
         let nodes = rows.iter().filter(|row| is_meant(row)).count();
         (nodes > 0).then(|| format!("{nodes} {what}"))
     };
-    let counts = [
-        count("NotReady", |row| !row.ready),
-        count("out of service", |row| row.out_of_service.is_some()),
-        count("draining", |row| row.drain.as_ref().is_some_and(|cause| !cause.is_maintenance())),
-        count("in maintenance", |row| row.planned.in_maintenance),
-        count("waiting for a reboot", |row| row.planned.needs_reboot),
-        count("skipped", |row| row.planned.skipped),
-    ];
-    let tone = if counts[..2].iter().any(Option::is_some) { Tone::Bad } else { Tone::Doubtful };
-    let counts: Vec<_> = counts.into_iter().flatten().collect();
+    let down =
+        [count("NotReady", &|row| !row.ready), count("out of service", &|row| row.out_of_service.is_some())];
+    let tone = if down.iter().any(Option::is_some) { Tone::Bad } else { Tone::Doubtful };
+    let work = Work::VARIANTS.iter().map(|work| count(&work.to_string(), &|row| row.work() == Some(*work)));
+    let skipped = count("skipped", &|row| row.planned.skipped);
+    let counts: Vec<_> = down.into_iter().chain(work).chain([skipped]).flatten().collect();
     match (rows.len(), counts.is_empty()) {
         (0, _) => (Tone::Plain, "none".to_owned()),
         (all, true) => (Tone::Good, format!("all {all} Ready")),
@@ -89,7 +86,7 @@ fn troubles(rows: &[Row]) -> (Tone, String) {
     }
 }
 
-/// Keeps the order. Up to three nodes keep their own rows, which say more.
+/// Keeps the order of the states. Up to three nodes keep their own rows, which say more.
 fn by_state(rows: &[Row]) -> Vec<Vec<&Row>> {
     let mut groups: Vec<(_, Vec<_>)> = Vec::new();
     for row in rows {
@@ -98,6 +95,10 @@ fn by_state(rows: &[Row]) -> Vec<Vec<&Row>> {
             Some((_, group)) => group.push(row),
             None => groups.push((state, vec![row])),
         }
+    }
+    // The first node speaks for its group, so it must have the nearest deadline.
+    for (_, group) in &mut groups {
+        group.sort_by_key(|row| row.next_due().unwrap_or(Timestamp::MAX));
     }
     let size = |group: &[_]| if group.len() <= NAMED { 1 } else { group.len() };
     groups.iter().flat_map(|(_, group)| group.chunks(size(group))).map(<[_]>::to_vec).collect()

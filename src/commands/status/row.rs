@@ -13,7 +13,7 @@ use crate::{
     api::{
         DaemonSet, Node,
         cause::Cause,
-        drain::DrainRecord,
+        drain::{DrainRecord, Phase},
         stored::{Found, Stored},
     },
     commands::stranded::Barriers,
@@ -49,6 +49,8 @@ pub struct Row {
     #[serde(flatten)]
     pub detail: Option<Detail>,
     #[serde(skip)]
+    drain_stage: Option<Work>,
+    #[serde(skip)]
     pub uid: String,
     #[serde(skip)]
     pub boot: String,
@@ -69,6 +71,32 @@ pub struct OutOfService {
     /// It was seen to be switched on, and its kubelet is not back yet.
     #[serde(skip)]
     pub is_booting: bool,
+}
+
+/// How far a drain or planned work has come on a node.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Work {
+    Draining,
+    Drained,
+    #[strum(to_string = "in maintenance")]
+    InMaintenance,
+    Rebooting,
+    #[strum(to_string = "waiting for maintenance")]
+    WaitingForMaintenance,
+    #[strum(to_string = "waiting for a reboot")]
+    WaitingForReboot,
+}
+
+impl Work {
+    fn of(record: &DrainRecord) -> Option<Self> {
+        match record.phase {
+            _ if record.grant.is_some() => Some(Self::Rebooting),
+            Phase::Drained if record.cause.is_maintenance() => Some(Self::InMaintenance),
+            Phase::Drained => Some(Self::Drained),
+            phase => phase.is_cordoned().then_some(Self::Draining),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -123,6 +151,7 @@ impl Row {
                 .value()
                 .filter(|record| record.phase.is_cordoned())
                 .map(|record| record.cause.clone()),
+            drain_stage: drain.value().and_then(Work::of),
             uid: node.metadata.uid.clone(),
             boot: node.status.node_info.boot_id.clone(),
             default_gate,
@@ -142,6 +171,17 @@ impl Row {
             detail: None,
             expects_agent_pod: needs_an_agent && agent_sets.iter().any(|set| set.selects(node)),
         }
+    }
+
+    pub fn work(&self) -> Option<Work> {
+        self.drain_stage
+            .or(self.planned.in_maintenance.then_some(Work::WaitingForMaintenance))
+            .or(self.planned.needs_reboot.then_some(Work::WaitingForReboot))
+    }
+
+    /// When the first of its waits ends.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.waiting.iter().filter_map(|entry| Some(entry.due?.at)).min()
     }
 
     /// The default gate comes first.

@@ -87,10 +87,12 @@ impl SilenceTracker {
         }
     }
 
-    pub fn finding(&self, uid: &str, episode: EpisodeId) -> Option<MachineFinding> {
+    /// An old probe says nothing. In a storm, a machine that no proof may come of is not probed.
+    pub fn finding(&self, uid: &str, episode: EpisodeId, now: Instant) -> Option<MachineFinding> {
         let is_probed = self.probes.latest().is_some_and(|latest| *latest != Reachability::Unsent);
         let answers = matches!(self.sign_of_life(), Some((SignOfLife::Answers, _)));
         let answers = (answers || is_probed && !self.is_terminated()).then_some(answers);
+        let answers = answers.filter(|_| self.probes.is_current(None, now));
         let reads_off = self.reading.is_some_and(|(reading, _)| reading.power == PowerState::Off);
         let reads_on = (self.reads_on() || reads_off).then_some(!reads_off);
         answers.or(reads_on).map(|_| MachineFinding(NodeId::of(uid), episode, answers, reads_on))
@@ -130,7 +132,7 @@ impl fmt::Display for MachineFinding {
         let probes = match self.2 {
             Some(true) => "its machine answers at the kubelet's port",
             Some(false) => "its machine answers no probe",
-            None => "its machine has not been probed",
+            None => "its machine is not being probed",
         };
         let power = match self.3 {
             Some(true) => "its fencer reads On",

@@ -267,7 +267,7 @@ impl Leader {
             joined: shared.joined.record(snapshot.nodes),
             disproved: inherited.disproved.clone(),
             unheard: inherited.unheard.clone(),
-            findings: MachineFindings::of(self.nodes.findings().chain(self.volumes.findings())),
+            findings: MachineFindings::of(self.nodes.findings(now).chain(self.volumes.findings(now))),
             told_of_returns_until: inherited.told_of_returns_until,
             proven_in_last_minute: limits.rate.count(RateKind::Proven),
             seconds_since_action: limits.rate.seconds_since_action(now),

@@ -1,6 +1,6 @@
 //! What the leader shows of its work. It is written with each renewal of the Lease, so it costs no extra write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,9 @@ pub struct Summary {
     /// By node: the severity of the trouble that a person was told of, and has yet to hear the end of.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub troubles: BTreeMap<String, NotifyLevel>,
+    /// The nodes that had one at the last step, so that the next leader can tell of its end.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub nodes_with_wrong_targets: BTreeSet<String>,
     #[serde(flatten)]
     pub handover: Handover,
 }

@@ -10,7 +10,7 @@ use crate::{
     peer::leader::{
         refusal::RefusalReason,
         snapshot::Snapshot,
-        view::{NodeView, ServiceState},
+        view::{NodeView, Scope, ServiceState},
     },
 };
 
@@ -50,6 +50,7 @@ impl Reporter {
                 )
             });
             match snapshot.nodes.items.get(name) {
+                Some(node) if node.scope != Scope::Included => Some("is now left alone by the leader"),
                 _ if is_waiting => None,
                 Some(node) if snapshot.is_hands_off(node) => Some("is empty and in maintenance"),
                 Some(node) => (is_well(node) && !snapshot.is_late(name)).then_some("is well again"),
@@ -74,9 +75,9 @@ impl Reporter {
     }
 
     pub(super) fn tell_of_mended_targets(&self, wrong: impl IntoIterator<Item = String>) {
-        let mut state = self.state();
-        let before = std::mem::replace(&mut state.wrong_targets, wrong.into_iter().collect());
-        for name in before.difference(&state.wrong_targets) {
+        let known = &mut self.state().summary.nodes_with_wrong_targets;
+        let before = std::mem::replace(known, wrong.into_iter().collect());
+        for name in before.difference(known) {
             let message = format!("{name} no longer has a wrong target");
             self.context.notifier.send(Notification::resolved(
                 NotificationKind::WrongTarget.severity(),

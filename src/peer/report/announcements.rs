@@ -22,10 +22,9 @@ impl Reporter {
         match (before, storm) {
             (Some(before), Some(storm)) if before.confined_to() == storm.confined_to() => {}
             (_, Some(storm)) => self.announce(NotificationKind::StormStarted, format!("a storm: {storm}")),
-            (_, None) => self.announce(
-                NotificationKind::StormEnded,
-                "the storm has ended; each node that it blocked gets a fresh threshold".to_owned(),
-            ),
+            (_, None) => {
+                self.storm_ended("the storm has ended; each node that it blocked gets a fresh threshold")
+            }
         }
     }
 
@@ -45,11 +44,21 @@ format!("{what} is deleted without a person's word")
             (false, Some(message)) => {
                 self.announce(NotificationKind::StormStarted, format!("a storm: {message}"))
             }
-            (true, None) => self.announce(
-                NotificationKind::StormEnded,
-                "no storm blocks the deletion of claims now".to_owned(),
-            ),
+            (true, None) => self.storm_ended("no storm blocks the deletion of claims now"),
             _ => {}
+        }
+    }
+
+    /// Both kinds of storm start with the same kind of notification, so only the last to end sends an end.
+    fn storm_ended(&self, message: &str) {
+        let has_another = {
+            let summary = &self.state().summary;
+            summary.storm.is_some() || summary.claim_storm.is_some()
+        };
+        if has_another {
+            tracing::warn!("{message}");
+        } else {
+            self.announce(NotificationKind::StormEnded, message.to_owned());
         }
     }
 

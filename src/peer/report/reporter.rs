@@ -1,7 +1,8 @@
 //! Reports the leader's actions and refusals: in the log, Events, metrics, notifications and `/status`.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    cmp::Reverse,
+    collections::BTreeMap,
     sync::{Arc, LazyLock, Mutex, MutexGuard},
     time::Duration,
 };
@@ -41,6 +42,8 @@ use crate::{
 /// Keeps the Lease small, since it is rewritten every few seconds.
 const WAITING_ON_LEASE: usize = 50;
 const WAITING_ON_STATUS: usize = 1000;
+/// How many nodes the next leader can tell the end of a trouble for.
+const TROUBLES_ON_LEASE: usize = 200;
 const DONE_KEPT: usize = 10;
 /// What a notification says is failing.
 const TROUBLE: &str = "the leader's work";
@@ -82,8 +85,6 @@ pub(super) struct ReporterState {
     pub(super) summary: Summary,
     /// Since when each node's trouble has seemed to be over.
     pub(super) well_since: BTreeMap<String, Instant>,
-    /// The nodes that had one at the last step.
-    pub(super) wrong_targets: BTreeSet<String>,
     waiting: BTreeMap<(String, Topic), Wait>,
     warnings: BTreeMap<LeaderWarning, String>,
     changed: bool,
@@ -357,7 +358,12 @@ impl ReporterState {
             since: wait.since,
             due: wait.due,
         });
+        let mut troubles = Vec::from_iter(self.summary.troubles.clone());
+        troubles.sort_by_key(|(_, severity)| Reverse(*severity));
+        let with_wrong_targets = self.summary.nodes_with_wrong_targets.iter();
         Summary {
+            troubles: troubles.into_iter().take(TROUBLES_ON_LEASE).collect(),
+            nodes_with_wrong_targets: with_wrong_targets.take(TROUBLES_ON_LEASE).cloned().collect(),
             waiting: waiting.collect(),
             more_waiting: self.waiting.len().saturating_sub(limit),
             warnings: self.warnings.values().cloned().collect(),

@@ -266,12 +266,22 @@ fn a_viewer_can_only_look_and_an_operator_can_run_an_incident() {
     }
     let (has_succeeded, text) = output_of("viewer", "pause --for 1h");
     assert!(!has_succeeded && text.contains("forbidden"), "{text}");
+    let (_, text) = output_of("operator", "check");
+    assert!(text.contains("what is installed could not be checked") && text.contains("1 problem,"), "{text}");
+}
+
+#[test]
+fn a_format_reaches_pods_that_get_their_url_from_elsewhere() {
+    let script = "helm template node-warden daemonset/chart --kube-version 1.30.0 --set notify.format=slack";
+    let rendered = manifests::run(&mut manifests::shell(&Plane::shared().kubeconfig(), script));
+    assert!(rendered.contains("- --notify-format=slack\n"), "{rendered}");
 }
 
 #[test]
 fn the_notes_give_units_their_settings() {
     let plane = Plane::exclusive();
-    let values = "agent.runAs=systemd,gate.transientTaints={a,b},notify.secret=urls";
+    let values =
+        "agent.runAs=systemd,gate.transientTaints={a,b},notify.secret=urls,agent.extraArgs={--interval,5s}";
     let script =
         format!("helm install --dry-run node-warden daemonset/chart -n kube-system --set '{values}'");
     let notes = manifests::run(&mut manifests::shell(&plane.kubeconfig(), &script));
@@ -279,6 +289,7 @@ fn the_notes_give_units_their_settings() {
         notes.contains("NODE_WARDEN_TRANSIENT_TAINT=\"a;b\"") && notes.contains("notify.secret is for pods"),
         "{notes}"
     );
+    assert!(notes.contains("each as one argument:\n  --interval\n  5s\n"), "{notes}");
     let lines = notes.lines().filter(|line| line.starts_with("NODE_WARDEN_"));
     let variables =
         lines.map(|line| line.split_once('=').unwrap()).map(|(name, value)| (name, value.trim_matches('"')));

@@ -157,3 +157,24 @@ fn status_says_how_to_free_a_node_that_a_dry_run_leaves_on_its_finalizer() {
     cluster.kubectl(&["patch", "node", "n1", "--type=json", "-p", patch]);
     assert!(!cluster.exists("n1") && cluster.claim_state("n1") == "kept");
 }
+
+#[test]
+fn of_two_storms_only_the_last_to_end_sends_an_end() {
+    let cluster = Cluster::start();
+    for node in ["n1", "n2"] {
+        cluster.deleted_with_a_volume(node, &json!([]));
+    }
+    cluster.dead(&["d1", "d2"]);
+    let receiver = webhook::Webhook::start();
+    let leader =
+        cluster.freeing_claims("1s").args(["--max-unhealthy=1", "--notify-url", &receiver.url()]).start();
+    cluster.refuses(&leader, "d1", "Storm");
+    cluster.refuses(&leader, "n1", "Storm");
+    let _heartbeats = ["d1", "d2"].map(|node| cluster.heartbeat(node));
+    for node in ["d1", "d2"] {
+        cluster.regain(node);
+    }
+    leader.wait_log("the storm has ended");
+    cluster.run("confirm-off n1 n2 --yes");
+    assert_eq!(receiver.notification("StormEnded")["message"], "no storm blocks the deletion of claims now");
+}

@@ -1,6 +1,8 @@
 //! What a person is shown and told.
 
-use super::*;
+use jiff::Timestamp;
+
+use super::{drain::is_evicted, *};
 use crate::support::{manifests::checkout, webhook::Webhook};
 
 #[test]
@@ -64,6 +66,52 @@ fn the_end_of_a_trouble_is_told_at_its_severity_also_by_the_next_leader() {
     let end = receiver.notification("Resolved");
     assert_eq!((&end["message"], &end["severity"]), (&json!("n1 is well again"), &json!("critical")));
     assert!(receiver.received().iter().all(|told| told["node"] == "n1"), "{:?}", receiver.received());
+}
+
+#[test]
+fn a_trouble_ends_when_its_node_is_skipped() {
+    let cluster = Cluster::start();
+    cluster.dead(&["n1"]);
+    let receiver = Webhook::start();
+    let _leader = cluster.peer("a").args(["--require-proof", "--notify-url", &receiver.url()]).start();
+    receiver.notification("NoProof");
+    cluster.set_label("n1", "node-warden/skip", Some("true"));
+    assert_eq!(receiver.notification("Resolved")["message"], "n1 is now left alone by the leader");
+}
+
+#[test]
+fn a_shared_row_has_the_nearest_deadline_and_advice_for_machines_that_are_going() {
+    let cluster = Cluster::start();
+    let nodes = ["s1", "s2", "s3", "s4"];
+    let _heartbeats = nodes.map(|node| cluster.live(node));
+    for (node, minutes) in nodes.into_iter().zip([40, 30, 20, 10]) {
+        cluster.running(node, node, json!({}));
+        cluster
+            .notify(node, Some(json!({"kind": "spot", "deadline": Timestamp::now() + secs(minutes * 60)})));
+    }
+    let leader = cluster.peer("a").arg("--drain").start();
+    let status = cluster.comes_to_say("status", "\ns4, s3, s2 +1 ");
+    assert!(status.starts_with("Nodes:   4 draining (of 4)\n"), "{status}");
+    cluster.comes_to_say("status", "its machine stops in 9m");
+    let advice = cluster.run("status s4");
+    assert!(advice.contains("Its machine is going") && !advice.contains("node-warden pause"), "{advice}");
+    leader.terminate();
+    cluster.comes_to_say("status s4", "Find out why no peer leads");
+}
+
+#[test]
+fn a_node_is_in_maintenance_only_once_it_is_empty() {
+    let cluster = Cluster::start();
+    let _heartbeats = ["m1", "m2", "spare"].map(|node| cluster.live(node));
+    let pods = ["m1", "m2"].map(|node| cluster.running(node, node, json!({})));
+    let _leader = cluster.peer("a").arg("--drain").start();
+    cluster.leads("a");
+    cluster.run("maintenance m1 --for 1h");
+    is_evicted(&pods[0]);
+    cluster.run("maintenance m2 --for 1h");
+    cluster.comes_to_say("status", "Nodes:   1 draining, 1 waiting for maintenance (of 3)\n");
+    pods[0].delete();
+    cluster.comes_to_say("status", "1 in maintenance");
 }
 
 #[test]

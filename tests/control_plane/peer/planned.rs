@@ -93,6 +93,8 @@ fn nodes_reboot_in_turn_once_empty_and_the_roll_stops_for_one_that_is_not_back()
     web.delete();
     cluster.running("spare", "web", json!({}));
     first.go_down_on_request();
+    cluster.comes_to_say("status", "1 rebooting, 1 waiting for a reboot");
+    assert!(!cluster.comes_to_say("status n1", "Wait: it is being rebooted").contains("confirm-off"));
 
     leader.terminate();
     let _leader = peer("b").arg("--cordoned-threshold=2s").start();

@@ -81,3 +81,19 @@ fn a_shared_address_spares_the_machine_unless_it_has_passed_to_a_newer_node() {
     cluster.goes_out("replaced");
     assert!(!cluster.is_out("disputed"));
 }
+
+#[test]
+fn in_a_storm_an_old_answer_stops_no_confirmation_and_a_new_one_still_stops_the_taint() {
+    let cluster = Cluster::start();
+    cluster.dead(&["n1"]);
+    let mut port = cluster.kubelet_port("n1");
+    let leader = cluster.peer("a").args(["--max-unhealthy=1", "--suspect-after=1s"]).start();
+    cluster.refuses(&leader, "n1", "MachineAnswers");
+    cluster.dead(&["n2"]);
+    cluster.refuses(&leader, "n1", "Storm");
+    eventually("the answer to lapse", || cluster.command(&["confirm-off", "n1", "--yes"], "").0 == 0);
+    cluster.refuses(&leader, "n1", "ProofContradicted");
+    assert!(!cluster.is_out("n1"));
+    port.go_silent();
+    cluster.goes_out("n1");
+}

@@ -63,6 +63,23 @@ fn a_wrong_target_is_reported_and_vouches_for_nothing_until_its_entry_changes() 
 }
 
 #[test]
+fn the_next_leader_tells_that_a_wrong_target_has_been_mended() {
+    let cluster = Cluster::start();
+    let receiver = Webhook::start();
+    let pdu = Pdu::new(&cluster);
+    cluster.join("vm");
+    let _heartbeat = cluster.heartbeat("vm");
+    let flag = cluster.fence_file(&json!({"nodes": {"vm": pdu.plug("another", "off")}}));
+    let builder = cluster.peer("a").args([&flag, "--notify-url", &receiver.url()]);
+    let first = builder.start();
+    eventually("it to be stored", || cluster.stored_wrong_targets() == 1);
+    first.terminate();
+    cluster.fence_file(&json!({"nodes": {"vm": pdu.plug("own", "on")}}));
+    let _second = builder.start();
+    assert_eq!(receiver.notification("Resolved")["message"], "vm no longer has a wrong target");
+}
+
+#[test]
 fn a_node_that_has_just_died_makes_no_target_wrong_and_one_that_joins_is_read() {
     let cluster = Cluster::start();
     let pdu = Pdu::new(&cluster);

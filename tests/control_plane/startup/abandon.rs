@@ -29,6 +29,25 @@ fn a_timeout_is_reported_once_with_its_blockers_and_abandons_nothing_by_itself()
 }
 
 #[test]
+fn the_end_of_a_timeout_is_told_once_though_it_comes_in_a_later_boot() {
+    let machine = Machine::new("", None);
+    let webhook = Webhook::start();
+    let start =
+        |machine: &Machine, timeout| machine.agent().args([timeout, "--notify-url", &webhook.url()]).start();
+    let agent = start(&machine, "--startup-timeout=1s");
+    webhook.notification("StartupTimeout");
+    assert_eq!(machine.note("timeout")["isUnresolved"], true);
+    agent.terminate();
+
+    machine.procfs.reboot(secs(1));
+    let _agent = start(&machine, "--startup-timeout=1h");
+    machine.set_net(true);
+    assert_eq!(webhook.notification("Resolved")["message"], "the gate has opened");
+    eventually("that to be stored", || machine.note("timeout")["isUnresolved"].is_null());
+    assert_eq!(webhook.received().len(), 2);
+}
+
+#[test]
 fn only_an_instance_in_pending_wait_is_abandoned() {
     let machine = Machine::ec2("Warmed:Pending:Wait");
     let _agent = machine.hooked().args(ABANDON).start();

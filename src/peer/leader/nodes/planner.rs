@@ -1,6 +1,7 @@
 //! Applies the rules to every node in doubt, in a fair order.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use tokio::time::Instant;
 
 use super::{
     lanes::{Lane, Lanes},
@@ -92,8 +93,10 @@ impl NodePlanner {
         self.states.iter().filter_map(|(name, state)| record(name, state)).collect()
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = MachineFinding> {
-        self.states.values().filter_map(|state| state.silence.finding(&state.uid, state.silence_id()))
+    pub fn findings(&self, now: Instant) -> impl Iterator<Item = MachineFinding> {
+        self.states
+            .values()
+            .filter_map(move |state| state.silence.finding(&state.uid, state.silence_id(), now))
     }
 
     /// Whether the node is out of service on a fencer's word from after the order, or a dry run has got that far.

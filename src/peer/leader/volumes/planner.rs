@@ -76,10 +76,10 @@ impl VolumePlanner {
         }
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = MachineFinding> {
+    pub fn findings(&self, now: Instant) -> impl Iterator<Item = MachineFinding> {
         self.orphans
             .iter()
-            .filter_map(|(mark, state)| state.silence.finding(&mark.node_uid, state.episode(mark)))
+            .filter_map(move |(mark, state)| state.silence.finding(&mark.node_uid, state.episode(mark), now))
     }
 
     /// The UIDs for which a person's word has been used up or disproved.
