@@ -8,6 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::node_annotations::Records;
 use super::{passing::passes, probes::ProbeError};
 use crate::{
     api::{CsiNode, DaemonSet, Effect, Labels, Node, PodState, PodView, Taint},
@@ -283,7 +284,7 @@ impl GateEvidence<'_> {
                     format!(
                         "it does not tolerate the gate's taint, so it can never start here; add the toleration \
                      {}",
-                        toleration_on(self.on.node, key)
+                        toleration(key)
                     ),
                 )
             }
@@ -330,21 +331,17 @@ pub fn has_succeeded_on(node: &Node, pod: &PodView) -> bool {
     pod.succeeded.is_some() && pod.succeeded >= node.metadata.creation_timestamp
 }
 
-/// The toleration of a gate's taint, as a person would write it.
+/// The toleration of a gate's taint, as a person would write it. It has no effect, since a registered `NoExecute` becomes
+/// `NoSchedule`.
 pub fn toleration(key: &str) -> String {
-    format!("{{key: {key}, operator: Exists, effect: NoSchedule}}")
+    format!("{{key: {key}, operator: Exists}}")
 }
 
-/// The same for the taint as this Node has it.
-fn toleration_on(node: &Node, key: &str) -> String {
-    let evicts = gate_taint(node, key).effect == Effect::NoExecute;
-    if evicts { format!("{{key: {key}, operator: Exists}}") } else { toleration(key) }
-}
-
-/// The taint that a required pod must tolerate.
+/// The taint that a required pod must tolerate: the one that the Node has, or else the one that it would get.
 pub fn gate_taint(node: &Node, key: &str) -> Taint {
-    let present = node.taint(key).filter(|taint| taint.effect != Effect::PreferNoSchedule);
-    present.cloned().unwrap_or_else(|| Taint::new(key, "", Effect::NoSchedule))
+    let present = node.taint(key).filter(|taint| taint.effect != Effect::PreferNoSchedule).cloned();
+    let recorded = || Records::of(node).with_taint(key).map(|record| record.closed_taint(node));
+    present.or_else(recorded).unwrap_or_else(|| Taint::new(key, "", Effect::NoSchedule))
 }
 
 fn live<V>(store: Option<&Store<V>>) -> Result<&Store<V>, CheckResult> {

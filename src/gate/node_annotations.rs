@@ -80,6 +80,10 @@ impl Records {
         self.named.value().into_iter().flat_map(|named| &named.gates)
     }
 
+    pub fn with_taint(&self, key: &str) -> Option<&GateRecord> {
+        self.named().map(|(_, record)| record).chain(self.default.value()).find(|record| record.taint == key)
+    }
+
     pub fn are_named_unreadable(&self) -> bool {
         self.named == Found::Unreadable
     }

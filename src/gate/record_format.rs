@@ -13,6 +13,7 @@ use super::{
     late::ExcusedRecord,
 };
 use crate::{
+    api::names,
     api::{
         Effect, Node, Taint, keys,
         stored::{Found, Stored},
@@ -137,7 +138,9 @@ impl GateRecord {
             .iter()
             .find(|taint| taint.key == self.taint && taint.effect == Effect::NoExecute);
         let registered = registered.filter(|_| !self.service.served).cloned();
-        registered.unwrap_or_else(|| Taint::new(&self.taint, &self.taint_value, Effect::NoSchedule))
+        // The API server would refuse a taint whose value someone had damaged in the record.
+        let value = names::label_value(&self.taint_value).unwrap_or_default();
+        registered.unwrap_or_else(|| Taint::new(&self.taint, &value, Effect::NoSchedule))
     }
 }
 

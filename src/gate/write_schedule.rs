@@ -11,7 +11,7 @@ use super::{
     rivalry::Rivalry,
 };
 use crate::{
-    api::Node,
+    api::{Effect, Node},
     util::backoff::{Backoff, Bucket},
 };
 
@@ -32,11 +32,12 @@ impl TaintChange {
     pub fn needed(node: &Node, record: &GateRecord, state: GateState) -> Self {
         let present = node.spec.taints.iter().filter(|taint| taint.key == record.taint);
         let effects: Vec<_> = present.map(|taint| &taint.effect).collect();
+        // A registered `NoExecute` is left as it is, with any other effect beside it.
+        let is_closed =
+            record.closed_taint(node).effect == Effect::NoExecute || effects == [&Effect::NoSchedule];
         match state {
             GateState::Open if !effects.is_empty() => Self::Remove,
-            GateState::Closed if effects != [&record.closed_taint(node).effect] && !is_leaving(node) => {
-                Self::Add
-            }
+            GateState::Closed if !is_closed && !is_leaving(node) => Self::Add,
             _ => Self::None,
         }
     }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use super::{findings::Findings, pods::Matches};
 use crate::{
-    api::{DaemonSet, Node, Taint, Toleration},
+    api::{DaemonSet, Effect, Node, Taint, Toleration},
     gate::check::{DaemonSets, gate_taint, toleration},
     settings::{GateConfig, Gates, Requirement, gate_title},
 };
 
-/// One gate's taint, once for each value that it has on some node.
+/// One gate's taint, once for each value and effect that it has on some node.
 pub struct GateTaints(Vec<Taint>);
 
 impl GateTaints {
@@ -24,7 +24,11 @@ impl GateTaints {
     }
 
     pub fn are_tolerated_by(&self, tolerations: &[Toleration]) -> bool {
-        self.0.iter().any(|taint| taint.is_tolerated_by(tolerations))
+        let tolerates = |taint: &Taint, effect: &Effect| {
+            Taint::new(&taint.key, &taint.value, effect.clone()).is_tolerated_by(tolerations)
+        };
+        // One node has the effects in turn: `NoExecute` as registered, and `NoSchedule` after it has opened.
+        self.0.iter().any(|taint| self.0.iter().all(|other| tolerates(taint, &other.effect)))
     }
 }
 
@@ -163,7 +167,24 @@ fn cycles<'n>(waits: &BTreeSet<(&'n str, &'n str)>) -> BTreeSet<Vec<&'n str>> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn a_registered_no_execute_needs_a_toleration_of_both_effects() {
+        for (registered, toleration, is_enough) in [
+            ("NoSchedule", json!({"key": "k", "value": "v", "effect": "NoSchedule"}), true),
+            ("NoExecute", json!({"key": "k", "operator": "Exists", "effect": "NoSchedule"}), false),
+            ("NoExecute", json!({"key": "k", "operator": "Exists", "effect": "NoExecute"}), false),
+            ("NoExecute", json!({"key": "k", "operator": "Exists"}), true),
+        ] {
+            let node = json!({"spec": {"taints": [{"key": "k", "value": "v", "effect": registered}]}});
+            let taints = GateTaints::of(&[serde_json::from_value(node).unwrap()], "k");
+            let tolerations = [serde_json::from_value(toleration.clone()).unwrap()];
+            assert_eq!(taints.are_tolerated_by(&tolerations), is_enough, "{registered}: {toleration}");
+        }
+    }
 
     #[test]
     fn only_gates_that_wait_in_a_circle_are_found() {

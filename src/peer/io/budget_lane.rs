@@ -4,6 +4,7 @@
 
 use std::{pin::pin, sync::Mutex, time::Duration};
 
+use futures_util::future::Either;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout},
@@ -14,13 +15,13 @@ use crate::util::{backoff::Backoff, sync::lock};
 /// After a conflict with the disruption controller, the API server sleeps for 500 ms before it tries an eviction
 /// again. The next one need not wait for that, or for a slow webhook.
 const TURN: Duration = Duration::from_millis(100);
-/// So that evictions which hang under one budget leave room for those under others.
-const UNANSWERED: usize = 5;
 const SPENT: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(2));
 
+#[derive(Default)]
 pub struct Lane {
     turn: tokio::sync::Mutex<()>,
-    unanswered: Semaphore,
+    /// Held by one unanswered eviction. Any other overlaps it.
+    first: tokio::sync::Mutex<()>,
     refusals: Mutex<Refusals>,
 }
 
@@ -30,21 +31,15 @@ struct Refusals {
     retry_at: Option<Instant>,
 }
 
-impl Default for Lane {
-    fn default() -> Self {
-        Self {
-            turn: tokio::sync::Mutex::default(),
-            unanswered: Semaphore::new(UNANSWERED),
-            refusals: Mutex::default(),
-        }
-    }
-}
-
 impl Lane {
-    /// Starts the eviction once the one before it has its answer, or has had its turn.
-    pub async fn in_turn<T>(&self, eviction: impl Future<Output = T>) -> T {
-        let _room = self.unanswered.acquire().await;
+    /// Starts the eviction once the one before it has its answer, or has had its turn and `overlaps` has a permit.
+    pub async fn in_turn<T>(&self, overlaps: &Semaphore, eviction: impl Future<Output = T>) -> T {
         let turn = self.turn.lock().await;
+        let _room = tokio::select! {
+            biased;
+            first = self.first.lock() => Either::Left(first),
+            overlap = overlaps.acquire() => Either::Right(overlap),
+        };
         let mut eviction = pin!(eviction);
         let within_its_turn = timeout(TURN, &mut eviction).await;
         drop(turn);
@@ -79,16 +74,18 @@ mod tests {
         for (durations, expected_starts) in [
             (vec![10, 10, 10], vec![0, 10, 20]),
             (vec![500, 10, 10], vec![0, 100, 110]),
-            (vec![30_000; 7], vec![0, 100, 200, 300, 400, 30_000, 30_100]),
+            (vec![30_000; 5], vec![0, 100, 200, 30_000, 30_100]),
         ] {
             let lane = Lane::default();
+            let overlaps = Semaphore::new(2);
             let began = Instant::now();
             let evict = async |duration| {
                 let start = began.elapsed().as_millis();
                 sleep(Duration::from_millis(duration)).await;
                 start
             };
-            let starts = join_all(durations.iter().map(|duration| lane.in_turn(evict(*duration)))).await;
+            let starts =
+                join_all(durations.iter().map(|duration| lane.in_turn(&overlaps, evict(*duration)))).await;
             assert_eq!(starts, expected_starts, "{durations:?}");
         }
     }

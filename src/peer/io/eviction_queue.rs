@@ -21,6 +21,8 @@ const LISTS_AT_ONCE: usize = 16;
 const EVICTIONS_AT_ONCE: usize = 64;
 /// Less than all, so that a pod under a budget, which waits for its turn, never waits behind thousands of others.
 const WITHOUT_A_BUDGET_AT_ONCE: usize = 48;
+/// Of all budgets together, so that evictions which hang under some leave room for those under others.
+const OVERLAPS_AT_ONCE: usize = 4;
 const DELETIONS_AT_ONCE: usize = 32;
 const BUDGETS_VALID_FOR: Duration = Duration::from_secs(10);
 
@@ -47,6 +49,7 @@ pub struct EvictionQueue {
     pub lists: Semaphore,
     pub evictions: Semaphore,
     pub without_a_budget: Semaphore,
+    pub overlaps: Semaphore,
     /// Evictions that hang must not hold these up.
     pub deletions: Semaphore,
     budgets: Recent<(), Budgets>,
@@ -59,6 +62,7 @@ impl Default for EvictionQueue {
             lists: Semaphore::new(LISTS_AT_ONCE),
             evictions: Semaphore::new(EVICTIONS_AT_ONCE),
             without_a_budget: Semaphore::new(WITHOUT_A_BUDGET_AT_ONCE),
+            overlaps: Semaphore::new(OVERLAPS_AT_ONCE),
             deletions: Semaphore::new(DELETIONS_AT_ONCE),
             budgets: Recent::new(BUDGETS_VALID_FOR),
             lanes: Mutex::default(),

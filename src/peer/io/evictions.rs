@@ -1,15 +1,18 @@
 //! Carries out one round of a drain.
 
-use std::{sync::Mutex, time::Duration};
+use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 use futures_util::{
     StreamExt,
     future::{join, join_all},
     stream,
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
-use super::{budget_lane::Lane, executor::Executor};
+use super::{budget_lane::Lane, executor::Executor, replicas};
 use crate::{
     peer::leader::{
         drain::{
@@ -29,6 +32,8 @@ const AT_ONCE: usize = 16;
 const CHECK_PERIOD: Duration = Duration::from_millis(500);
 /// An optional drain evicts no pod on an older count of its replicas.
 const REPLICAS_VALID_FOR: Duration = Duration::from_secs(5);
+/// While an optional eviction has no answer.
+const RECOUNT_PERIOD: Duration = Duration::from_secs(2);
 
 enum Outcome {
     Evicted,
@@ -42,6 +47,8 @@ struct RunningRound<'a> {
     subject: &'a Subject,
     /// No eviction starts after this.
     start_by: Option<Instant>,
+    /// The pods whose first call has yet to end. The next round waits for them.
+    unanswered: watch::Sender<BTreeSet<String>>,
     round: Mutex<Round>,
 }
 
@@ -59,12 +66,15 @@ pub async fn run(
     let next_due =
         round.next_due.and_then(|due| Instant::now().checked_add(due.duration_since(now).try_into().ok()?));
     let start_by = (orders.takes != Takes::All).then(|| Instant::now() + REPLICAS_VALID_FOR);
-    let running = RunningRound { executor, permit, subject, start_by, round: Mutex::new(round) };
+    let chosen = choice.to_evict.iter().chain(&choice.to_delete);
+    let unanswered = watch::Sender::new(chosen.map(|pod| pod.meta.key()).collect());
+    let running = RunningRound { executor, permit, subject, start_by, unanswered, round: Mutex::new(round) };
     let deletions = side_by_side(choice.to_delete.iter().map(|pod| running.request_deletion(pod)).collect());
     tokio::select! {
         _ = join(deletions, running.evict_all(&choice.to_evict)) => {}
         () = until(next_due) => {}
         () = running.is_outdated() => {}
+        () = running.has_lost_a_replica(&choice.to_evict, replicas), if start_by.is_some() => {}
     }
     let mut round = std::mem::take(&mut *lock(&running.round));
     round.deleted.sort();
@@ -86,6 +96,24 @@ impl RunningRound<'_> {
         }
     }
 
+    /// An eviction that waits, as in a webhook, must not land once its workload has lost a replica on another node.
+    async fn has_lost_a_replica(&self, pods: &[&Resident], before: &ReplicaCounts) {
+        loop {
+            sleep(RECOUNT_PERIOD).await;
+            let waiting = pods.iter().filter(|pod| self.unanswered.borrow().contains(&pod.meta.key()));
+            let workloads = waiting.filter_map(|pod| pod.workload.clone()).collect();
+            let Ok(now) = Box::pin(replicas::count(&self.executor.context.client, workloads)).await else {
+                return;
+            };
+            let has_lost = |(workload, now)| {
+                before.get(workload).is_some_and(|before| before.has_lost_one(now, self.subject.name()))
+            };
+            if now.iter().any(has_lost) {
+                return;
+            }
+        }
+    }
+
     async fn evict_all(&self, pods: &[&Resident]) {
         if pods.is_empty() {
             return;
@@ -93,7 +121,9 @@ impl RunningRound<'_> {
         let queue = &self.executor.evictions;
         let (free, lanes) = queue.sort(&self.executor.context.client, pods).await;
         let free = side_by_side(free.iter().map(|pod| self.evict_without_a_budget(pod)).collect());
-        join(free, join_all(lanes.iter().map(|(lane, pods)| self.evict_in_lane(lane, pods)))).await;
+        let in_lanes =
+            lanes.iter().flat_map(|(lane, pods)| pods.iter().map(|pod| self.evict_in_lane(lane, pod)));
+        join(free, join_all(in_lanes.collect::<Vec<_>>())).await;
     }
 
     async fn evict_without_a_budget(&self, pod: &Resident) {
@@ -101,10 +131,21 @@ impl RunningRound<'_> {
         self.note(pod, self.request_eviction(pod).await);
     }
 
-    async fn evict_in_lane(&self, lane: &Lane, pods: &[&Resident]) {
-        for pod in pods {
-            self.note(pod, lane.in_turn(self.ask_the_budget(lane, pod)).await);
+    /// Before a certain end, a budget is asked again while another pod's slow call holds up the next round.
+    async fn evict_in_lane(&self, lane: &Lane, pod: &Resident) {
+        loop {
+            let outcome =
+                lane.in_turn(&self.executor.evictions.overlaps, self.ask_the_budget(lane, pod)).await;
+            let may_ask_again = matches!(outcome, Ok(Outcome::Protected)) && self.start_by.is_none();
+            self.note(pod, outcome);
+            if !may_ask_again || !self.is_held_up().await {
+                return;
+            }
         }
+    }
+
+    async fn is_held_up(&self) -> bool {
+        timeout(CHECK_PERIOD, self.unanswered.subscribe().wait_for(BTreeSet::is_empty)).await.is_err()
     }
 
     async fn ask_the_budget(&self, lane: &Lane, pod: &Resident) -> Result<Outcome, OperationError> {
@@ -142,7 +183,9 @@ impl RunningRound<'_> {
 
     fn note(&self, pod: &Resident, outcome: Result<Outcome, OperationError>) {
         let pod = pod.meta.key();
+        self.unanswered.send_if_modified(|unanswered| unanswered.remove(&pod));
         let mut round = lock(&self.round);
+        round.protected.retain(|other| *other != pod);
         match outcome {
             Ok(Outcome::Evicted) => {
                 tracing::info!(node = self.subject.name(), pod, "evicted a pod");

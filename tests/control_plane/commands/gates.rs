@@ -85,7 +85,7 @@ gates: [{{name: gpu, taint: {GPU}, nodeSelector: gpu=yes, daemonsets: [{{namespa
         .says(&["Gate gpu, on 1 node: 1 stays-closed"])
         .says(&["Problem: the gates default, gpu wait for each other"])
         .says(&["kube-system/cni does not tolerate the taint example.com/gpu"])
-        .says(&["Fix:", "{key: example.com/gpu, operator: Exists, effect: NoSchedule}"]);
+        .says(&["Fix:", "{key: example.com/gpu, operator: Exists}"]);
     check("tolerant", "driver")
         .exits(0)
         .says(&["Warning:", "so the gate gpu also waits for the gate default"]);

@@ -45,6 +45,37 @@ fn a_named_daemonset_must_exist_and_own_a_ready_pod() {
 }
 
 #[test]
+fn a_gate_closes_again_for_a_daemonset_that_tolerates_only_its_value() {
+    let site = Site::gated();
+    let taint = |effect| json!({"key": GATE_TAINT, "value": "pending", "effect": effect});
+    let taints = || site.plane.node(&site.node)["spec"]["taints"].clone();
+    let both = json!([taint("NoSchedule"), taint("NoExecute")]);
+    site.plane.patch(&node_path(&site.node), json!({"spec": {"taints": both}}));
+    let pod = site
+        .pod_of(&site.daemonset("cni", json!({"tolerations": [{"key": GATE_TAINT, "value": "pending"}]})));
+    let agent = site.daemonset_agent().start();
+    site.stays(true, &agent, "has not started");
+    assert_eq!(taints(), both);
+    pod.set_ready();
+    site.opens();
+    pod.set_unready();
+    eventually("the gate to close", || taints() == json!([taint("NoSchedule")]));
+
+    pod.set_ready();
+    site.opens();
+    let mut record = site.plane.annotation(&site.node, "node-warden/gate").unwrap();
+    record["taintValue"] = json!("not valid!");
+    let annotations = json!({"node-warden/gate": record.to_string()});
+    site.plane.patch(&node_path(&site.node), json!({"metadata": {"annotations": annotations}}));
+    site.plane
+        .patch(&format!("{}/cni", site.daemonsets()), json!({"spec": {"template": {"spec": tolerant()}}}));
+    pod.set_unready();
+    eventually("it to close with no value", || {
+        taints() == json!([{"key": GATE_TAINT, "effect": "NoSchedule"}])
+    });
+}
+
+#[test]
 fn a_selector_requires_each_daemonset_that_would_run_here() {
     let site = Site::gated();
     let here = site.daemonset("here", tolerant());

@@ -50,6 +50,11 @@ impl Replicas {
         self.specified.unwrap_or(self.existing)
     }
 
+    /// Whether a replica that was ready on another node than `drained` is no longer ready.
+    pub fn has_lost_one(&self, now: &Self, drained: &str) -> bool {
+        self.ready.iter().any(|(pod, node)| node != drained && !now.ready.contains_key(pod))
+    }
+
     pub fn is_short(&self) -> bool {
         self.ready.len() < self.wanted()
     }
