@@ -74,7 +74,9 @@ pub async fn run(
         _ = join(deletions, running.evict_all(&choice.to_evict)) => {}
         () = until(next_due) => {}
         () = running.is_outdated() => {}
-        () = running.has_lost_a_replica(&choice.to_evict, replicas), if start_by.is_some() => {}
+        () = running.has_lost_a_replica(&choice.to_evict, replicas), if start_by.is_some() => {
+            tracing::warn!(node = subject.name(), "giving up evictions that wait: a replica elsewhere may have failed");
+        }
     }
     let mut round = std::mem::take(&mut *lock(&running.round));
     round.deleted.sort();

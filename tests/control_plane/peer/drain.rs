@@ -7,8 +7,7 @@ use crate::support::aws::{Aws, SPOT};
 use crate::support::webhook::Webhook;
 
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
-const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+pub const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
 
 impl Cluster {
     pub(super) fn notify(&self, node: &str, notice: Option<Value>) {
@@ -63,36 +62,6 @@ impl Cluster {
         eventually("the budget's status", || {
             self.get(&format!("{BUDGETS}/{budget}"))["status"]["currentHealthy"] == ready
         });
-    }
-}
-
-/// An admission webhook that never answers.
-pub struct Hole<'a> {
-    cluster: &'a Cluster,
-    pub server: net::Server,
-}
-
-impl<'a> Hole<'a> {
-    /// `condition` is CEL that picks the evictions.
-    pub fn for_evictions(cluster: &'a Cluster, condition: &str) -> Self {
-        let server =
-            net::Server::start(|_, mut stream| drop(std::io::copy(&mut stream, &mut std::io::sink())));
-        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]});
-        let webhook = json!({
-            "name": "slow.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": 30,
-            "clientConfig": {"url": format!("https://{}/", server.address())}, "rules": [rule],
-            "matchConditions": [{"name": "chosen", "expression": condition}],
-        });
-        cluster.create(WEBHOOKS, json!({"metadata": {"name": "slow"}, "webhooks": [webhook]}));
-        Self { cluster, server }
-    }
-}
-
-impl Drop for Hole<'_> {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.cluster.delete(&format!("{WEBHOOKS}/slow"));
-        }
     }
 }
 
@@ -265,56 +234,6 @@ fn check_and_a_dry_run_say_what_would_be_evicted_and_a_pause_holds_even_a_spot_d
     assert!(!cluster.is_cordoned("n1") && !is_terminating(&web));
     cluster.run("resume");
     is_evicted(&web);
-}
-
-#[test]
-fn a_pod_is_deleted_at_its_last_moment_while_its_eviction_hangs_and_the_election_has_its_own_connection() {
-    let cluster = Cluster::start();
-    let _heartbeats = ["n1", "n2"].map(|node| cluster.live(node));
-    let web = cluster.running("n1", "web", json!({"terminationGracePeriodSeconds": 1}));
-    let hole = Hole::for_evictions(&cluster, "true");
-    let proxy = Proxy::start(&cluster);
-    let _leader =
-        Agent::builder("a", proxy.kubeconfig(&cluster.identity)).args(["--peer", "--drain"]).start();
-    cluster.leads("a");
-
-    let deadline = Timestamp::now() + secs(12);
-    cluster.notify("n1", Some(json!({"kind": "spot", "deadline": deadline})));
-    assert!(cluster.event("n1", "BudgetOverridden").ends_with("default/web"));
-    let ends: Timestamp = web.get()["metadata"]["deletionTimestamp"].as_str().unwrap().parse().unwrap();
-    assert!(hole.server.accepted() > 0 && ends <= deadline, "it ends at {ends}, after {deadline}");
-    assert_eq!(proxy.open_connections(), 2);
-}
-
-#[test]
-fn an_eviction_that_hangs_holds_up_neither_its_own_budgets_pods_nor_a_budget_that_gains_room() {
-    let cluster = Cluster::with_controllers();
-    let _heartbeat = cluster.live("n1");
-    let pod = |node, name, app| {
-        let pod = cluster.new_pod("default", name).on(node).label("app", app).create();
-        pod.set_ready();
-        pod
-    };
-    let [_hanging, sibling] = ["db-0", "db-1"].map(|name| pod("n1", name, "db"));
-    let web = pod("n1", "web-0", "web");
-    pod("elsewhere", "db-2", "db");
-    cluster.protect("web", "web");
-    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}});
-    cluster.create(BUDGETS, json!({"metadata": {"name": "db"}, "spec": spec}));
-    eventually("room", || cluster.get(&format!("{BUDGETS}/db"))["status"]["disruptionsAllowed"] == 2);
-    let hole = Hole::for_evictions(&cluster, "request.name == 'db-0'");
-    let _leader = cluster.peer("a").arg("--drain").start();
-    cluster.leads("a");
-
-    cluster.notify("n1", Some(json!({"kind": "scale-in"})));
-    is_evicted(&sibling);
-    let requests = || cluster.audit(&cluster.identity.user);
-    eventually("a refusal", || {
-        requests().iter().any(|entry| entry.subresource == "eviction" && entry.code == 429)
-    });
-    pod("elsewhere", "web-1", "web");
-    is_evicted(&web);
-    assert_eq!((hole.server.accepted(), hole.server.open()), (1, 1), "the first call must still hang");
 }
 
 #[test]

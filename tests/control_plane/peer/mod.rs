@@ -23,6 +23,7 @@ mod recovery;
 mod redfish;
 mod retained;
 mod single_writers;
+mod slow_evictions;
 mod stalls;
 mod storms;
 mod timing;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    drain::{Hole, is_evicted, is_terminating},
+    drain::{is_evicted, is_terminating},
     *,
 };
 use crate::support::webhook::Webhook;
@@ -12,7 +12,7 @@ const PODS: &str = "/api/v1/namespaces/default/pods";
 
 impl Cluster {
     /// With a replica on each of two nodes.
-    fn deployment(&self, name: &str) -> [Pod; 2] {
+    pub(super) fn deployment(&self, name: &str) -> [Pod; 2] {
         let selector = json!({"matchLabels": {"app": name}});
         let apart = json!([{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]);
         let pod = json!({
@@ -147,24 +147,4 @@ fn conditions_cordon_only_some_nodes_after_their_own_delay_and_never_the_last_wo
     cluster.refuses(&leader, "n2", "LastWorker");
     deadlock("n1", "False");
     eventually("the next drain", || !cluster.is_cordoned("n1") && cluster.is_cordoned("n2"));
-}
-
-#[test]
-fn an_eviction_that_waits_is_given_up_when_the_other_replica_fails() {
-    let cluster = Cluster::with_controllers();
-    let _heartbeats = ["n1", "n2"].map(|node| cluster.live(node));
-    let [first, second] = cluster.deployment("web");
-    first.set_ready();
-    second.set_ready();
-    let hole = Hole::for_evictions(&cluster, "true");
-    let _leader = cluster.peer("a").arg("--drain").start();
-    cluster.rebalance("n1");
-    eventually("the eviction to wait", || hole.server.accepted() > 0);
-    second.set_unready();
-    cluster.comes_to_say("status n1", "waiting for its workload");
-    let evictions =
-        || cluster.audit(&cluster.identity.user).into_iter().filter(|entry| entry.subresource == "eviction");
-    // Had it run into the webhook's timeout, the API server would have answered 500.
-    let code = wait_for("its end", || evictions().next().map(|entry| entry.code));
-    assert!(code != 500 && !is_terminating(&first), "{code}");
 }
