@@ -231,24 +231,29 @@ fn on_a_machine_that_is_down(row: &Row) -> String {
     }
 }
 
+/// For a node that is meant to go down, the usual advice would work against that.
+fn on_a_planned_end(reason: RefusalReason, row: &Row) -> Option<&'static str> {
+    use RefusalReason::{Cordoned, DrainBlocked, Draining, HookWaiting, PlannedReboot, Rebooting, Watching};
+    let is_going = row.drain.as_ref().is_some_and(Cause::is_certain);
+    match reason {
+        DrainBlocked | Draining | HookWaiting if is_going => Some(
+            "Its machine is going. If its pods stay, make room for them, or mend their budgets: kubectl get pdb -A",
+        ),
+        Cordoned if is_going => Some("Nothing: it stays cordoned until its machine has gone."),
+        Rebooting | PlannedReboot | Watching if row.work() == Some(Work::Rebooting) => {
+            Some("Wait: it is being rebooted, and is put back once it returns.")
+        }
+        _ => None,
+    }
+}
+
 fn on_refusal(SummaryEntry { node, reason, .. }: &SummaryEntry, row: &Row) -> Option<String> {
     let confirm = format!("If you know that it is off: node-warden confirm-off {node}");
     let EntryReason::Refusal(reason) = reason else { return None };
-    // An uncordon would only be undone.
-    let is_going = row.drain.as_ref().is_some_and(Cause::is_certain);
+    if let Some(advice) = on_a_planned_end(*reason, row) {
+        return Some(advice.to_owned());
+    }
     Some(match reason {
-        RefusalReason::DrainBlocked | RefusalReason::Draining | RefusalReason::HookWaiting if is_going => {
-            "Its machine is going. If its pods stay, make room for them, or mend their budgets: kubectl get pdb -A"
-                .to_owned()
-        }
-        RefusalReason::Cordoned if is_going => {
-            "Nothing: it stays cordoned until its machine has gone.".to_owned()
-        }
-        RefusalReason::Rebooting | RefusalReason::PlannedReboot | RefusalReason::Watching
-            if row.work() == Some(Work::Rebooting) =>
-        {
-            "Wait: it is being rebooted, and is put back once it returns.".to_owned()
-        }
         RefusalReason::NoProof
         | RefusalReason::NoWitness
         | RefusalReason::Threshold
