@@ -1,4 +1,4 @@
-//! `node-warden status` against `kubectl get nodes`, in turns, among 5,000 Nodes.
+//! `node-warden status` against `kubectl get nodes`, in turns, among 5,000 Nodes. Each prints a row for every node.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ pub fn measure(report: &mut Report) {
     site.add_nodes(NODES);
     let status = || {
         let mut command = Command::new(binary::path());
-        command.env_clear().args(["status", "--kubeconfig"]).arg(site.kubeconfig());
+        command.env_clear().args(["status", "--output=wide", "--kubeconfig"]).arg(site.kubeconfig());
         let output = adopt(&mut command).output().expect("run node-warden");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8_lossy(&output.stdout).into_owned()
