@@ -47,7 +47,9 @@ pub const FORMATS: [(&str, Rewrite); 9] = [
 ];
 
 /// The formats and fields in `tests/fixtures/later-annotations`.
-const LATER_FORMATS: [(&str, Rewrite); 32] = [
+const LATER_FORMATS: [(&str, Rewrite); 34] = [
+    ("timeout-unresolved", rewrite::<ForBoot<TimedOut>>),
+    ("leader-wrong-nodes", rewrite::<Summary>),
     ("peer-terminated", rewrite::<PeerRecord>),
     ("leader-troubles", rewrite::<Summary>),
     ("gate-value", rewrite::<gate::record_format::GateRecord>),
