@@ -10,7 +10,7 @@ const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const WIDE_KEYS: [&str; 6] =
     ["zone", "zone-id", "region", "/location", "kubernetes.io/os", "kubernetes.io/arch"];
 
-/// A pod's.
+/// A pod's `spec.affinity`. Only the node affinity that it requires is read.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Affinity {

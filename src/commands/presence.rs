@@ -6,6 +6,10 @@ use crate::{
     cluster::{ApiError, Client, ListParams},
 };
 
+/// The commands that show the peers, whether they run as pods or as units.
+pub const FIND_PEERS: &str =
+    "kubectl get pods -A -l app.kubernetes.io/component=peer, or systemctl status node-warden-peer";
+
 const OURS: (&str, &str) = ("app.kubernetes.io/name", "node-warden");
 const AGENT: (&str, &str) = ("app.kubernetes.io/component", "agent");
 

@@ -11,7 +11,7 @@ const GAP: usize = 3;
 /// Text that is wrapped any narrower is hard to read.
 const READABLE: usize = 30;
 const EMPTY: &str = "-";
-/// For the cells that go under their row.
+/// The indent of the cells that go under their row.
 const BELOW: &str = "    ";
 
 pub struct Cell(Tone, String);
@@ -29,7 +29,7 @@ impl Cell {
         self.1.chars().count()
     }
 
-    /// The least that splits no word, and is still readable.
+    /// The least width that splits no word, and is still readable.
     fn narrowest(&self) -> usize {
         let words = self.1.split(' ').map(|word| word.chars().count());
         words.fold(READABLE, usize::max).min(self.width())
@@ -73,7 +73,7 @@ fn draw_within(
     }
 }
 
-/// Of as many columns as fit, from the left.
+/// The widths of as many columns as fit, from the left.
 fn widths(rows: &[Vec<Cell>], room: usize) -> Vec<usize> {
     let of_each = |measure: fn(&Cell) -> usize| -> Vec<_> {
         let most = |column| rows.iter().filter_map(|row| row.get(column)).map(measure).max().unwrap_or(0);

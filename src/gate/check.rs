@@ -8,8 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::node_annotations::Records;
-use super::{passing::passes, probes::ProbeError};
+use super::{node_annotations::Records, passing::passes, probes::ProbeError};
 use crate::{
     api::{CsiNode, DaemonSet, Effect, Labels, Node, PodState, PodView, Taint},
     cluster::{ApiError, Freshness, Store},
@@ -331,8 +330,8 @@ pub fn has_succeeded_on(node: &Node, pod: &PodView) -> bool {
     pod.succeeded.is_some() && pod.succeeded >= node.metadata.creation_timestamp
 }
 
-/// The toleration of a gate's taint, as a person would write it. It has no effect, since a registered `NoExecute` becomes
-/// `NoSchedule`.
+/// The toleration of a gate's taint, as a person would write it. It leaves out `effect`, since a registered
+/// `NoExecute` later becomes `NoSchedule`.
 pub fn toleration(key: &str) -> String {
     format!("{{key: {key}, operator: Exists}}")
 }

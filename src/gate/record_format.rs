@@ -13,9 +13,8 @@ use super::{
     late::ExcusedRecord,
 };
 use crate::{
-    api::names,
     api::{
-        Effect, Node, Taint, keys,
+        Effect, Node, Taint, keys, names,
         stored::{Found, Stored},
     },
     util::text::clip,

@@ -27,7 +27,7 @@ struct Unresolved {
 }
 
 enum Change {
-    /// With why.
+    /// With what blocks the gate.
     Overdue(String),
     Opened,
     RegisteredAnew,

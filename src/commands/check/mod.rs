@@ -34,6 +34,7 @@ use super::{
     lease::Lease,
     list,
     page::{Page, Tone},
+    presence::FIND_PEERS,
 };
 use crate::{
     api::{
@@ -58,7 +59,7 @@ pub async fn run(settings: &CheckSettings) -> Result<ExitCode, Failure> {
     Ok(if findings.would_hurt() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Returns false if nothing is installed.
+/// Returns false if it finds that nothing is installed, so that the default flags are checked in its place.
 async fn what_is_installed(
     check: &CheckSettings,
     page: &mut Page,
@@ -132,8 +133,7 @@ async fn someone_leads(client: &Client, settings: &Settings, findings: &mut Find
         ),
         Ok(Some(_)) => findings.problem(
             "no peer leads, so no dead node fails over and none is drained",
-            "see why the peers do not run: kubectl get pods -A -l app.kubernetes.io/component=peer, or systemctl \
-             status node-warden-peer. If they are gone for good, run: node-warden cleanup",
+            format!("see why the peers do not run: {FIND_PEERS}. If they are gone for good, run: node-warden cleanup"),
         ),
         Err(error) => findings.unchecked("whether a peer leads", &error.to_string()),
     }

@@ -15,6 +15,7 @@ use crate::{
         keys::{OWN_PREFIX, SKIP},
         names,
     },
+    commands::presence::FIND_PEERS,
     gate::{
         check::{AwaitedPods, BlockerReason},
         record_format::Blocker,
@@ -60,11 +61,7 @@ pub fn on(row: &Row, report: &Report, events: &[EventRow], stranded_claims: &[St
     }
     advice.extend(row.waiting.iter().filter_map(|entry| on_refusal(entry, row)));
     if leader.is_some_and(|leader| leader.node.is_none()) {
-        advice.push(
-            "Find out why no peer leads: kubectl get pods -A -l app.kubernetes.io/component=peer, or systemctl \
-             status node-warden-peer"
-                .to_owned(),
-        );
+        advice.push(format!("Find out why no peer leads: {FIND_PEERS}"));
     }
     let is_leaderless = leader.is_none_or(|leader| leader.node.is_none());
     match &row.out_of_service {

@@ -32,7 +32,7 @@ const AT_ONCE: usize = 16;
 const CHECK_PERIOD: Duration = Duration::from_millis(500);
 /// An optional drain evicts no pod on an older count of its replicas.
 const REPLICAS_VALID_FOR: Duration = Duration::from_secs(5);
-/// While an optional eviction has no answer.
+/// How often the replicas are counted again while an optional eviction has no answer.
 const RECOUNT_PERIOD: Duration = Duration::from_secs(2);
 
 enum Outcome {
@@ -45,7 +45,7 @@ struct RunningRound<'a> {
     executor: &'a Executor,
     permit: &'a Permit,
     subject: &'a Subject,
-    /// No eviction starts after this.
+    /// In an optional drain, no eviction starts after this.
     start_by: Option<Instant>,
     /// The pods whose first call has yet to end. The next round waits for them.
     unanswered: watch::Sender<BTreeSet<String>>,
@@ -74,7 +74,7 @@ pub async fn run(
         _ = join(deletions, running.evict_all(&choice.to_evict)) => {}
         () = until(next_due) => {}
         () = running.is_outdated() => {}
-        () = running.has_lost_a_replica(&choice.to_evict, replicas), if start_by.is_some() => {
+        () = running.has_lost_a_replica(&choice.to_evict, replicas), if running.is_optional() => {
             tracing::warn!(node = subject.name(), "giving up evictions that wait: a replica elsewhere may have failed");
         }
     }
@@ -89,6 +89,10 @@ async fn side_by_side(calls: Vec<impl Future<Output = ()>>) {
 }
 
 impl RunningRound<'_> {
+    fn is_optional(&self) -> bool {
+        self.start_by.is_some()
+    }
+
     async fn is_outdated(&self) {
         loop {
             sleep(CHECK_PERIOD).await;
@@ -138,7 +142,7 @@ impl RunningRound<'_> {
         loop {
             let outcome =
                 lane.in_turn(&self.executor.evictions.overlaps, self.ask_the_budget(lane, pod)).await;
-            let may_ask_again = matches!(outcome, Ok(Outcome::Protected)) && self.start_by.is_none();
+            let may_ask_again = matches!(outcome, Ok(Outcome::Protected)) && !self.is_optional();
             self.note(pod, outcome);
             if !may_ask_again || !self.is_held_up().await {
                 return;
@@ -146,6 +150,7 @@ impl RunningRound<'_> {
         }
     }
 
+    /// Waits a moment, and returns whether some pod still has no answer.
     async fn is_held_up(&self) -> bool {
         timeout(CHECK_PERIOD, self.unanswered.subscribe().wait_for(BTreeSet::is_empty)).await.is_err()
     }

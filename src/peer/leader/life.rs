@@ -87,7 +87,7 @@ impl SilenceTracker {
         }
     }
 
-    /// An old probe says nothing. In a storm, a machine that no proof may come of is not probed.
+    /// It leaves out an old probe, since a storm stops the probes of a machine that has no fencer.
     pub fn finding(&self, uid: &str, episode: EpisodeId, now: Instant) -> Option<MachineFinding> {
         let is_probed = self.probes.latest().is_some_and(|latest| *latest != Reachability::Unsent);
         let answers = matches!(self.sign_of_life(), Some((SignOfLife::Answers, _)));

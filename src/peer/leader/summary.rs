@@ -41,7 +41,7 @@ pub struct Summary {
     /// By node: the severity of the trouble that a person was told of, and has yet to hear the end of.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub troubles: BTreeMap<String, NotifyLevel>,
-    /// The nodes that had one at the last step, so that the next leader can tell of its end.
+    /// As of the last step, so that the next leader can tell a person when a wrong target has been mended.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub nodes_with_wrong_targets: BTreeSet<String>,
     #[serde(flatten)]

@@ -42,7 +42,7 @@ use crate::{
 /// Keeps the Lease small, since it is rewritten every few seconds.
 const WAITING_ON_LEASE: usize = 50;
 const WAITING_ON_STATUS: usize = 1000;
-/// How many nodes the next leader can tell the end of a trouble for.
+/// Keeps the Lease small too. For any further node, the next leader sends no all-clear.
 const TROUBLES_ON_LEASE: usize = 200;
 const DONE_KEPT: usize = 10;
 /// What a notification says is failing.

@@ -404,3 +404,10 @@ fn an_existing_account_is_bound_and_held_to_the_policy_and_extra_objects_are_tem
         json!({"agent": {"serviceAccountName": "a"}, "peers": {"enabled": true, "serviceAccountName": "a"}});
     assert!(try_render(&shared).unwrap_err().contains("different ServiceAccounts"));
 }
+
+#[test]
+fn a_format_reaches_pods_that_get_their_url_from_elsewhere() {
+    let objects = render(&json!({"notify": {"format": "slack"}}));
+    let args = &pod(&objects, "node-warden")["containers"][0]["args"];
+    assert!(items(args).contains(&json!("--notify-format=slack")), "{args}");
+}

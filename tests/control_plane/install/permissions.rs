@@ -271,13 +271,6 @@ fn a_viewer_can_only_look_and_an_operator_can_run_an_incident() {
 }
 
 #[test]
-fn a_format_reaches_pods_that_get_their_url_from_elsewhere() {
-    let script = "helm template node-warden daemonset/chart --kube-version 1.30.0 --set notify.format=slack";
-    let rendered = manifests::run(&mut manifests::shell(&Plane::shared().kubeconfig(), script));
-    assert!(rendered.contains("- --notify-format=slack\n"), "{rendered}");
-}
-
-#[test]
 fn the_notes_give_units_their_settings() {
     let plane = Plane::exclusive();
     let values =

@@ -1,6 +1,7 @@
 //! Applies the rules to every node in doubt, in a fair order.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
 use tokio::time::Instant;
 
 use super::{
